@@ -1,0 +1,50 @@
+"""Choosing the subcommand. Only its own module is imported, so that each starts quickly."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from typing import NoReturn
+
+from mpharness.spec.errors import UsageError, look_up
+
+COMMANDS = {
+    "list": "show the suites and their cases, without MPI or a GPU",
+    "report": "render a journal",
+    "selftest": "plant faults in the backend, and show which are caught",
+    "doctor": "say what this machine has, what is wrong and how to fix it",
+    "links": "check every pair of ranks for wrong data and for speed",
+    "bench": "measure latency and bandwidth, with the results checked",
+    "campaign": "run a plan of jobs side by side",
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message}. See `{self.prog} --help`")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    try:
+        if words and not words[0].startswith("-"):
+            name = look_up("command", words[0], {name: name for name in COMMANDS})
+            parser, rest = _Parser(f"mpharness {name}", description=COMMANDS[name]), words[1:]
+        else:
+            name, rest = "check", words
+            parser = _Parser(
+                "mpharness",
+                usage="mpharness [--np N] [options]\n       mpirun -np N python -m mpharness [options]",
+                description="Check a collective library: NCCL on a machine with a GPU, MPI on one without.",
+                epilog="other commands:\n" + "\n".join(f"  {n:10}{text}" for n, text in COMMANDS.items()),
+                formatter_class=argparse.RawDescriptionHelpFormatter,
+            )
+        parser.allow_abbrev = False
+        command = import_module(f"mpharness.cli.{name}")
+        command.configure(parser)
+        code: int = command.execute(parser.parse_args(rest, argparse.Namespace(argv=words)))
+    except UsageError as error:
+        from mpharness.cli.refusal import refuse
+
+        return refuse(error)
+    return code

@@ -1,0 +1,1 @@
+"""Starting jobs: one under mpirun, or a campaign of many."""

@@ -1,0 +1,1 @@
+"""Palettes, the right answers, and the explanation of a wrong one. Pure NumPy."""

@@ -1,0 +1,87 @@
+"""Patterns, and how a buffer of any size is tiled from one.
+
+The kernels in `memory/kernels.cu` hold the same hash and the same comparison, and nothing else of the oracle.
+"""
+
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mpharness.spec.evidence import TILE
+
+Bytes = NDArray[np.uint8]
+Bits = NDArray[np.unsignedinteger[Any]]
+Hashed = TypeVar("Hashed", int, NDArray[np.uint64])
+
+ROW = 256 * TILE
+"""Bytes in a palette's row."""
+
+MASK = 2**64 - 1
+UNSIGNED = {width: np.dtype(f"u{width}") for width in (1, 2, 4, 8)}
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Pattern:
+    """A row of elements to write, or to compare with.
+
+    With no `slack`, an element must have the bits in `row`. With it, `row` holds the `ordered` lowest
+    right value, and an element is right if `ordered(element) - row <= slack`, in unsigned arithmetic that
+    wraps. The NaNs of both signs are neighbours on that circle, so "any NaN" is a range like any other.
+    """
+
+    row: Bytes
+    slack: Bytes | None = None
+    width: int = 1
+    floating: bool = False
+    tiled: bool = True
+    """If not, the row is as long as the stretch that it describes, and is read in order."""
+
+
+def tiled_pattern(row: Bits, slack: Bits | None = None, *, floating: bool = False) -> Pattern:
+    """From `ROW` bytes of elements. A tile may start in the last 256 bytes, so the first are repeated."""
+
+    def wrapped(elements: Bits) -> Bytes:
+        raw = elements.view(np.uint8)
+        return np.concatenate((raw, raw[:TILE]))
+
+    return Pattern(wrapped(row), None if slack is None else wrapped(slack), row.itemsize, floating)
+
+
+def ordered(bits: Bits, out: Bits | None = None) -> Bits:
+    """Floats' bits as two's complement integers in the floats' order, -0 below +0. Its own inverse."""
+    signed = f"i{bits.itemsize}"
+    negative = np.right_shift(
+        bits.view(signed), 8 * bits.itemsize - 1, None if out is None else out.view(signed)
+    )
+    flips: Bits = negative.view(bits.dtype)
+    flips &= (1 << 8 * bits.itemsize - 1) - 1
+    flips ^= bits
+    return flips
+
+
+def scramble(tile: Hashed) -> Hashed:
+    """The part of a tile's hash that depends on its number alone, and so can be kept."""
+    mixed = (tile + 1) * 0x9E3779B97F4A7C15 & MASK
+    return mixed ^ mixed >> 32
+
+
+def position(scrambled: Hashed, key: int) -> Hashed:
+    """Which of the row's 256 tiles to copy: a multiply-shift hash, whose multiplier is the key."""
+    return (scrambled * (key | 1) & MASK) >> 56
+
+
+def rotation(key: int) -> int:
+    """The byte of the row from which its tiles are counted. A multiple of 16, for the GPU's wide loads."""
+    return key >> 60 << 4
+
+
+def tile_start(pattern: Pattern, key: int, tile: int) -> int:
+    """Where in the pattern's row this tile of a stretch comes from, in bytes."""
+    return rotation(key) + position(scramble(tile), key) * TILE if pattern.tiled else tile * TILE
+
+
+def block_key(call_key: int, block: int, source: int) -> int:
+    """The key of one segment. All ranks' shares of a reduction have the source `REDUCED`."""
+    return call_key + (block + 1) * 0xD1B54A32D192ED03 + (source + 2) * 0x8CB92BA72F3D8DD7 & MASK

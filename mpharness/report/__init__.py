@@ -1,0 +1,1 @@
+"""The journal, and the terminal, JSON, JUnit and HTML views of it."""

@@ -1,0 +1,1 @@
+"""Trials, and the jobs that are made of them."""

@@ -1,0 +1,8 @@
+"""What a library promises about its arithmetic, beyond IEEE 754."""
+
+from typing import NamedTuple
+
+
+class Arithmetic(NamedTuple):
+    saturating_fp8: bool = False
+    """fp8 results past the largest finite value, infinities included, may stop at that value."""

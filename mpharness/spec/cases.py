@@ -1,0 +1,60 @@
+"""A case, and the id that names it."""
+
+from typing import NamedTuple
+
+from mpharness.spec.collectives import COLLECTIVES
+from mpharness.spec.dtypes import DTYPES
+
+PLACEMENTS = ("outofplace", "inplace")
+PLAIN = "plain"
+
+Settings = tuple[tuple[str, str], ...]
+
+
+class Case(NamedTuple):
+    """One checked call, or a group of calls that the scenario derives from this one."""
+
+    collective: str
+    op: str | None
+    """`None` where data is only moved."""
+    dtype: str
+    elements: int
+    """The count, as the library's call takes it."""
+    placement: str = "outofplace"
+    root: int = 0
+    offset: int = 0
+    data: str = "exact"
+    device_scalar: bool = False
+    """PreMulSum reads its scalar from the GPU's memory."""
+    scenario: str = PLAIN
+    times: int = 0
+    """The scenario's number, if it takes one: the calls in a group, the replays of a graph."""
+    settings: Settings = ()
+    """Environment variables that hold while it runs."""
+
+    @property
+    def id(self) -> str:
+        """One shell-safe word that `ids.parse_id` reads back. It leaves out what is at its default."""
+        collective, op, dtype, count, placement, root, offset, data, scalar, scenario, times, settings = self
+        text = f"{collective}-{op}-{dtype}" if op else f"{collective}-{dtype}"
+        text += f"-{count}-{placement}"
+        if root:
+            text += f"-root{root}"
+        if offset:
+            text += f"-offset{offset}"
+        if data != "exact":
+            text += f"-{data}"
+        if scalar:
+            text += "-devicescalar"
+        if scenario != PLAIN:
+            text += f"-{scenario}{times or ''}"
+        for name, value in settings:
+            from urllib.parse import quote
+
+            text += f"@{name}={quote(value, safe=',:/+').replace('~', '%7E')}"
+        return text
+
+    def largest_buffer(self, size: int) -> int:
+        """Its bytes, in a communicator of `size` ranks."""
+        blocks = size if COLLECTIVES[self.collective].per_rank else 1
+        return self.elements * blocks * DTYPES[self.dtype].width

@@ -1,0 +1,77 @@
+"""Element types."""
+
+from struct import calcsize
+from typing import Literal, NamedTuple
+
+from mpharness.spec.errors import look_up
+
+Kind = Literal["signed", "unsigned", "float"]
+
+
+class DType(NamedTuple):
+    name: str
+    width: int
+    """Bytes in an element."""
+    kind: Kind
+    storage: str
+    """The NumPy or ml_dtypes name. It differs from `name` only for MPI's C-named types."""
+
+
+def _fixed(name: str, width: int, kind: Kind) -> DType:
+    return DType(name, width, kind, name)
+
+
+def _c_named(name: str, code: str) -> DType:
+    width = calcsize(code)
+    if code.isupper():
+        return DType(name, width, "unsigned", f"uint{8 * width}")
+    return DType(name, width, "signed", f"int{8 * width}")
+
+
+DTYPES = {
+    dtype.name: dtype
+    for dtype in (
+        _fixed("int8", 1, "signed"),
+        _fixed("uint8", 1, "unsigned"),
+        _fixed("int16", 2, "signed"),
+        _fixed("uint16", 2, "unsigned"),
+        _fixed("int32", 4, "signed"),
+        _fixed("uint32", 4, "unsigned"),
+        _fixed("int64", 8, "signed"),
+        _fixed("uint64", 8, "unsigned"),
+        _fixed("float8_e4m3fn", 1, "float"),
+        _fixed("float8_e5m2", 1, "float"),
+        _fixed("float8_e4m3fnuz", 1, "float"),
+        _fixed("float8_e5m2fnuz", 1, "float"),
+        _fixed("float16", 2, "float"),
+        _fixed("bfloat16", 2, "float"),
+        _fixed("float32", 4, "float"),
+        _fixed("float64", 8, "float"),
+        _c_named("MPI_SIGNED_CHAR", "b"),
+        _c_named("MPI_UNSIGNED_CHAR", "B"),
+        _c_named("MPI_SHORT", "h"),
+        _c_named("MPI_UNSIGNED_SHORT", "H"),
+        _c_named("MPI_INT", "i"),
+        _c_named("MPI_UNSIGNED", "I"),
+        _c_named("MPI_LONG", "l"),
+        _c_named("MPI_UNSIGNED_LONG", "L"),
+        _c_named("MPI_LONG_LONG", "q"),
+        _c_named("MPI_UNSIGNED_LONG_LONG", "Q"),
+    )
+}
+
+# As nccl-tests and MPI spell them.
+_ALIASES = {
+    "half": "float16",
+    "float": "float32",
+    "double": "float64",
+    "f8e4m3": "float8_e4m3fn",
+    "f8e5m2": "float8_e5m2",
+    "MPI_FLOAT": "float32",
+    "MPI_DOUBLE": "float64",
+}
+_SPELLINGS = DTYPES | {alias: DTYPES[name] for alias, name in _ALIASES.items()}
+
+
+def dtype_named(name: str) -> DType:
+    return look_up("dtype", name, _SPELLINGS)

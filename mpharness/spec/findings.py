@@ -1,0 +1,62 @@
+"""Findings, and the verdict that follows from them."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Literal
+
+Kind = Literal["wrong-value", "overrun", "input-changed", "ranks-disagree", "error", "leak", "hang", "crash"]
+Verdict = Literal["pass", "fail", "hang", "crash", "nothing-checked", "interrupted"]
+
+USAGE_EXIT = 2
+_EXIT_CODES: dict[Verdict, int] = {"pass": 0, "fail": 1, "hang": 3, "crash": 3, "nothing-checked": 5}
+
+RANKS_KEPT = 64
+"""A finding lists no more ranks than this, so that its size does not grow with the job."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finding:
+    """One thing that went wrong. Where ranks share it, the details are those of the lowest."""
+
+    kind: Kind
+    message: str
+    case: str | None = None
+    rank: int | None = None
+    host: str | None = None
+    gpu: str | None = None
+    note: bool = False
+    """A surprise that breaks no promise. It fails the run only under `--strict`."""
+    cause: str = ""
+    """A few words, without numbers of this case, that findings with one cause share."""
+    index: int | None = None
+    """The first wrong element, counted from the start of its buffer."""
+    expected: str | None = None
+    actual: str | None = None
+    wrong: int | None = None
+    checked: int | None = None
+    """`wrong` of `checked` elements are wrong."""
+    histogram: tuple[int, ...] = ()
+    """Wrong elements in equal parts of the buffer."""
+    ranks: tuple[int, ...] = ()
+    rank_count: int = 1
+    """How many ranks share the finding. `ranks` lists the first of them."""
+    detail: str = ""
+    """More lines: a stack, or where each rank was."""
+    replay: str | None = None
+
+
+def verdict_of(kinds: Collection[str], checked: int, *, interrupted: bool = False) -> Verdict:
+    """The verdict of a run in which `checked` cases were checked and these kinds of failure were found."""
+    if interrupted:
+        return "interrupted"
+    if "crash" in kinds:
+        return "crash"
+    if "hang" in kinds:
+        return "hang"
+    if kinds:
+        return "fail"
+    return "pass" if checked else "nothing-checked"
+
+
+def exit_code(verdict: Verdict, signal_number: int = 2) -> int:
+    return 128 + signal_number if verdict == "interrupted" else _EXIT_CODES[verdict]

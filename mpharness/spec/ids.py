@@ -1,0 +1,49 @@
+"""Reading a case back from its id."""
+
+import re
+from urllib.parse import unquote
+
+from mpharness.spec.cases import PLACEMENTS, Case
+from mpharness.spec.collectives import collective_named
+from mpharness.spec.data import DATA
+from mpharness.spec.dtypes import dtype_named
+from mpharness.spec.errors import UsageError, look_up
+from mpharness.spec.ops import op_named
+from mpharness.spec.scenarios import SCENARIOS
+
+_ID = re.compile(
+    rf"""(?P<collective>\w+) (?:-(?P<op>[a-z]+))? -(?P<dtype>[a-z]\w*) -(?P<count>\d{{1,18}})
+    -(?P<placement>{"|".join(PLACEMENTS)})
+    (?:-root(?P<root>\d{{1,9}}))? (?:-offset(?P<offset>\d{{1,9}}))? (?:-(?P<data>{"|".join(DATA)}))?
+    (?P<scalar>-devicescalar)? (?:-(?P<scenario>[a-z]+)(?P<times>\d{{0,9}}))?
+    (?P<settings>(?:@\w+=[^@]*)*)""",
+    re.VERBOSE | re.IGNORECASE | re.ASCII,
+)
+
+
+def parse_id(text: str) -> Case:
+    match = _ID.fullmatch(text.strip())
+    if not match:
+        raise UsageError(
+            f"{text!r} is not a case id. An id looks like allreduce-sum-float32-4097-inplace; "
+            "`mpharness list --cases` shows them"
+        )
+    collective = collective_named(match["collective"])
+    if collective.reduces != bool(match["op"]):
+        needs = "needs an op after its name" if collective.reduces else "takes no op"
+        raise UsageError(f"in the case id {text!r}, {collective.name} {needs}")
+    settings = (setting.split("=", 1) for setting in match["settings"].split("@")[1:])
+    return Case(
+        collective.name,
+        match["op"] and op_named(match["op"]),
+        dtype_named(match["dtype"]).name,
+        int(match["count"]),
+        match["placement"].lower(),
+        int(match["root"] or 0),
+        int(match["offset"] or 0),
+        (match["data"] or "exact").lower(),
+        bool(match["scalar"]),
+        look_up("scenario", match["scenario"] or "plain", SCENARIOS).name,
+        int(match["times"] or 0),
+        tuple((name, unquote(value)) for name, value in settings),
+    )

@@ -1,0 +1,64 @@
+"""What the user asked for."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from mpharness.spec.cases import Case
+
+
+@dataclass(frozen=True, kw_only=True)
+class Selection:
+    """Which cases to run. An empty axis is one that was not named, and has its defaults."""
+
+    suites: tuple[str, ...] = ()
+    collectives: tuple[str, ...] = ()
+    dtypes: tuple[str, ...] = ()
+    ops: tuple[str, ...] = ()
+    roots: tuple[int, ...] | Literal["all"] = ()
+    counts: tuple[int, ...] = ()
+    sizes: tuple[int, ...] = ()
+    """Bytes of the largest buffer, in place of `counts`."""
+    placements: tuple[str, ...] = ()
+    offsets: tuple[int, ...] = ()
+    data: tuple[str, ...] = ()
+    exhaustive: bool = False
+    settings: tuple[tuple[str, tuple[str, ...]], ...] = ()
+    """Environment variables, each with the values to run under."""
+    cases: tuple[Case, ...] = ()
+    """Exactly these, in place of the suites."""
+    disabled: tuple[tuple[str, str], ...] = ()
+    """Shell patterns of ids to leave out, each with its reason."""
+    shard: tuple[int, int] = (1, 1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    selection: Selection = field(default_factory=Selection)
+    backend: str = "auto"
+    library: str | None = None
+    ranks_per_process: int = 1
+    seed: int = 0
+    timeout: float = 60.0
+    stop_at_failure: bool = False
+    strict: bool = False
+    leak_check: bool = False
+    soak: float | None = None
+    """Seconds."""
+    mps: bool = False
+    data_file: str | None = None
+    disable_files: tuple[str, ...] = ()
+    """Process 0 reads these, so that no other needs to see them."""
+    done: int = 0
+    """Selected cases that earlier processes have reported, when a run goes on after a crash or a hang."""
+    lost: tuple[str, ...] = ()
+    """Ids of the cases that crashed or hung there. They count as reported, and are not run again."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outputs:
+    """The files to write."""
+
+    json: str | None = None
+    junit: str | None = None
+    html: str | None = None
+    journal: str | None = None

@@ -1,0 +1,135 @@
+"""What a journal holds. A run is one `Start`, any of the others as they come, and one `End`."""
+
+from dataclasses import dataclass, field
+
+from mpharness.spec.findings import Finding, Verdict
+
+
+@dataclass(frozen=True)
+class Library:
+    """What is under test."""
+
+    name: str
+    version: str
+    library: str
+    """The file that was loaded."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Start:
+    """A run that goes on in fresh processes has one for each set of them. The first holds for the whole."""
+
+    job: str = "check"
+    """`check`, or the subcommand: `bench`, `links`, `selftest`."""
+    backend: Library
+    processes: int
+    ranks: int
+    nodes: int = 1
+    seed: int = 0
+    strict: bool = False
+    planned: int = 0
+    """Cases selected, skipped and disabled ones included. Those never reported were not run."""
+    hardware: str = ""
+    """What it runs on, in a few words."""
+    remarks: tuple[str, ...] = ()
+    """What else a reader should know, such as that ranks share a GPU."""
+    command: str = ""
+    """With ` --case ID` after it, this replays a case."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cases:
+    """The outcomes of one batch, by case id."""
+
+    passed: tuple[str, ...] = ()
+    failed: tuple[str, ...] = ()
+    skipped: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """By reason, as is `disabled`."""
+    disabled: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    seconds: float = 0.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Shrunk:
+    """The smallest case found that fails as `case` does. It replaces the replay command of its findings."""
+
+    case: str
+    smallest: str
+    replay: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Trait:
+    """One line of the library's profile: what it does where it promises nothing."""
+
+    topic: str
+    behaviour: str
+    scope: str = ""
+    """The dtype, op or setting for which it was seen. Reports join the scopes of one behaviour."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Table:
+    """Results that need no view of their own, such as the self-test's planted against caught."""
+
+    name: str
+    """Its key in the JSON report."""
+    title: str
+    columns: tuple[str, ...]
+    rows: tuple[tuple[str | int | float | bool | None, ...], ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Curve:
+    """One resource over the repeats of one life cycle, in the process where it grew most."""
+
+    cycle: str
+    resource: str
+    unit: str
+    rank: int
+    samples: tuple[tuple[int, int], ...]
+    """The cycles done, and the amount then held."""
+    growth: float
+    """Per cycle, after warm-up."""
+    smallest_seen: float
+    """The smallest growth per cycle that would have counted as a leak."""
+    leaks: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Links:
+    """Directed links between ranks, each as source, target, GB/s and the number of wrong elements."""
+
+    links: tuple[tuple[int, int, float, int], ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Speed:
+    microseconds: float
+    algbw: float
+    """GB/s, as is `busbw`."""
+    busbw: float
+    wrong: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Timing:
+    """One row of `mpharness bench`. A placement that the library lacks is `None`."""
+
+    collective: str
+    size: int
+    count: int
+    dtype: str
+    op: str | None
+    root: int | None
+    outofplace: Speed | None
+    inplace: Speed | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class End:
+    verdict: Verdict
+    seconds: float
+
+
+Record = Start | Cases | Finding | Shrunk | Trait | Table | Curve | Links | Timing | End
