@@ -58,6 +58,9 @@ class Post:
     def join(self, circle: Circle, ranks_per_process: int) -> None:
         """Every process calls this once, as soon as MPI has started."""
 
+    def start_mps(self, circle: Circle, *, wanted: bool) -> None:
+        """Every process calls this before CUDA starts. `wanted`: this node's go under a private daemon."""
+
     def describe(self, gpus: list[str]) -> None:
         """Name the GPU of each of this process's ranks."""
 
