@@ -1,0 +1,31 @@
+"""Which GPU each rank gets."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+
+class Placement(NamedTuple):
+    devices: tuple[int, ...]
+    """For each of this process's ranks, the GPU's number among those that it sees."""
+    crowd: int
+    """The most ranks on any one GPU of the node."""
+    in_use: int
+    """How many of the node's GPUs have a rank."""
+
+
+def place(visible: Sequence[Sequence[str]], process: int, ranks_per_process: int) -> Placement:
+    """From the GPUs that each process of a node sees, and this one's place among them.
+
+    Processes that see the same GPUs take them in turn. One that the launcher gave GPUs of its own starts
+    from its first.
+    """
+    taken: Counter[tuple[str, ...]] = Counter()
+    ranks_on: Counter[str] = Counter()
+    chosen = []
+    for gpus in map(tuple, visible):
+        devices = tuple((taken[gpus] + slot) % len(gpus) for slot in range(ranks_per_process))
+        taken[gpus] += ranks_per_process
+        ranks_on.update(gpus[device] for device in devices)
+        chosen.append(devices)
+    return Placement(chosen[process], max(ranks_on.values()), len(ranks_on))
