@@ -1,0 +1,96 @@
+"""The run and its findings in words, for every view."""
+
+from mpharness.report.tally import Tally
+from mpharness.report.words import amount, duration, listed, several
+from mpharness.spec.findings import Finding
+from mpharness.spec.records import Curve, Start
+
+
+def library(start: Start | None) -> str:
+    return f"{start.backend.name} {start.backend.version}".strip() if start else "no library was started"
+
+
+def layout(start: Start) -> str:
+    nodes = f" on {start.nodes:,} nodes" if start.nodes > 1 else ""
+    return f"{several(start.ranks, 'rank')} in {several(start.processes, 'process', 'processes')}{nodes}"
+
+
+def outcome(tally: Tally) -> str:
+    """The counts that are not zero, and the time."""
+    counts = tally.counts.items()
+    parts = [f"{number:,} {name.replace('_', ' ')}" for name, number in counts if number or name == "passed"]
+    if tally.failures.count and not tally.totals["failed"]:
+        parts.append(several(tally.failures.count, "finding"))
+    if tally.notes.count:
+        parts.append(several(tally.notes.count, "note") + (" (--strict)" if tally.strict else ""))
+    return f"{', '.join(parts)} in {duration(tally.ending().seconds)}"
+
+
+def caveat(tally: Tally) -> str:
+    """Why the run is no pass, where no finding says so."""
+    verdict = tally.ending().verdict
+    if verdict == "nothing-checked":
+        why = "every case was skipped or disabled" if tally.reported else "no case was selected"
+        return f"Nothing was checked: {why}."
+    if tally.end is None:
+        return "The journal has no end: the run was killed, or is still going."
+    return "The run was interrupted before its end." if verdict == "interrupted" else ""
+
+
+def place(finding: Finding) -> str:
+    """The rank, host and GPU, and the other ranks that share the finding."""
+    gpu = finding.gpu and (finding.gpu if "GPU" in finding.gpu.split() else f"GPU {finding.gpu}")
+    rank = None if finding.rank is None else f"rank {finding.rank}"
+    text = ", ".join(filter(None, (" on ".join(filter(None, (rank, finding.host))), gpu)))
+    others = [rank for rank in finding.ranks if rank != finding.rank]
+    more = max(finding.rank_count - 1, len(others))
+    if others:
+        return f"{text}; also {'rank' if more == 1 else 'ranks'} {listed(others, 8, more)}"
+    return f"{text}; also {several(more, 'more rank')}" if more else text
+
+
+def values(finding: Finding) -> str:
+    """The first wrong element, and how many there are."""
+    first = [f"expected {finding.expected}"] if finding.expected is not None else []
+    first += [f"got {finding.actual}"] if finding.actual is not None else []
+    text = ("" if finding.index is None else f"[{finding.index}] ") + ", ".join(first)
+    total = "" if finding.checked is None else f" of {finding.checked}"
+    wrong = "" if finding.wrong is None else f"{finding.wrong}{total} wrong"
+    return "; ".join(filter(None, (text.strip(), wrong)))
+
+
+def facts(finding: Finding, tally: Tally) -> list[tuple[str, str]]:
+    """Labelled lines, enough to file a bug from."""
+    shrunk = tally.shrunk.get(finding.case or "")
+    smaller = shrunk and shrunk.smallest != finding.case
+    lines = (
+        ("case", finding.case),
+        ("where", place(finding)),
+        ("what", finding.message),
+        ("first", values(finding)),
+        ("detail", finding.detail.strip("\n")),
+        ("shrunk", shrunk.smallest if shrunk and smaller else None),
+        ("replay", tally.replay(finding)),
+    )
+    return [(label, text) for label, text in lines if text]
+
+
+def fact_lines(finding: Finding, tally: Tally) -> list[str]:
+    return [
+        f"{'' if number else label:8}{line}"
+        for label, text in facts(finding, tally)
+        for number, line in enumerate(text.split("\n"))
+    ]
+
+
+def profile(tally: Tally) -> list[tuple[str, str]]:
+    """Each topic with one of its behaviours, and where that was seen."""
+    return [
+        (topic, f"{behaviour} ({listed(scopes, 24)})" if scopes else behaviour)
+        for topic, behaviours in tally.profile.items()
+        for behaviour, scopes in behaviours.items()
+    ]
+
+
+def growth(curve: Curve) -> str:
+    return f"{'+' if curve.growth > 0 else ''}{amount(curve.growth, curve.unit)} a cycle"

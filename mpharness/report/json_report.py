@@ -1,0 +1,89 @@
+"""The JSON report. Within a format, keys are only added."""
+
+from collections.abc import Iterator
+from typing import Any, TextIO
+
+from mpharness.report.journal import FORMAT, to_json
+from mpharness.report.tally import OUTCOMES, Findings, Tally
+from mpharness.spec.findings import Finding
+
+
+def write_json(file: TextIO, tally: Tally) -> None:
+    """One key a line, and one line for each entry of a list, so that grep and diff are of use too."""
+    for number, (key, value) in enumerate(_report(tally).items()):
+        file.write(f"{',' if number else '{'}\n  {to_json(key)}: ")
+        if isinstance(value, list | Iterator):
+            file.write("[")
+            separator = ""
+            for entry in value:
+                file.write(f"{separator}\n    {to_json(entry)}")
+                separator = ","
+            file.write("\n  ]" if separator else "]")
+        else:
+            file.write(to_json(value))
+    file.write("\n}\n")
+
+
+def _report(tally: Tally) -> dict[str, Any]:
+    end = tally.ending()
+    unknown = {"backend": dict.fromkeys(("name", "version", "library"))}
+    start = vars(tally.start) if tally.start else unknown | dict.fromkeys(("processes", "ranks", "seed"))
+    failures, notes = tally.failures, tally.notes
+    report = {
+        "format": FORMAT,
+        "verdict": end.verdict,
+        **start,
+        "seconds": round(end.seconds, 3),
+        "counts": tally.counts,
+        "causes": _causes(tally, failures),
+        "findings": (_finding(tally, finding) for finding in failures.kept),
+        "findings_left_out": failures.count - len(failures.kept),
+        "note_causes": _causes(tally, notes),
+        "notes": (_finding(tally, note) for note in notes.kept),
+        "notes_left_out": notes.count - len(notes.kept),
+        **{outcome: dict(reasons.most_common()) for outcome, reasons in tally.reasons.items()},
+        "grid": _grid(tally),
+        "profile": [
+            {"topic": topic, "behaviour": behaviour, "scopes": list(scopes)}
+            for topic, behaviours in tally.profile.items()
+            for behaviour, scopes in behaviours.items()
+        ],
+        "curves": tally.curves,
+        "links": (
+            dict(zip(("source", "target", "gbps", "wrong"), link, strict=True)) for link in tally.links
+        ),
+        "timings": tally.timings,
+    }
+    for name, table in tally.tables.items():
+        rows = [dict(zip(table.columns, row, strict=False)) for row in table.rows]
+        report[f"{name}_table" if name in report else name] = rows
+    return report
+
+
+def _finding(tally: Tally, finding: Finding) -> dict[str, Any]:
+    fields = {**vars(finding), "replay": tally.replay(finding)}
+    if shrunk := tally.shrunk.get(finding.case or ""):
+        fields |= {"smallest": shrunk.smallest, "original_replay": tally.original_replay(finding)}
+    return fields
+
+
+def _causes(tally: Tally, findings: Findings) -> Iterator[dict[str, Any]]:
+    for cause in findings.causes:
+        example = tally.example(cause)
+        yield {
+            "kind": cause.first.kind,
+            "cause": cause.first.cause,
+            "count": cause.count,
+            "shared": tally.shared(cause),
+            "case": example.case,
+            "replay": tally.replay(example),
+        }
+
+
+def _grid(tally: Tally) -> Iterator[dict[str, Any]]:
+    collectives, dtypes = tally.axes(*OUTCOMES)
+    for collective in collectives:
+        for dtype in dtypes:
+            counts = {outcome: tally.cells[outcome][collective, dtype] for outcome in OUTCOMES}
+            if any(counts.values()):
+                yield {"collective": collective, "dtype": dtype, **counts}

@@ -1,0 +1,68 @@
+"""Writing JUnit XML, for any kind of test, in flat memory."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from html import escape
+from typing import Literal, NamedTuple, TextIO
+
+from mpharness.report.words import printable
+
+Outcome = Literal["passed", "failure", "error", "skipped"]
+
+
+class Entry(NamedTuple):
+    """One `testcase`."""
+
+    classname: str
+    name: str
+    outcome: Outcome = "passed"
+    message: str = ""
+    text: str = ""
+    """The body of a failure or an error. Otherwise, the test's output."""
+    kind: str = ""
+    seconds: float = 0.0
+
+
+def _text(text: str) -> str:
+    return escape(printable(text), quote=False)
+
+
+def _attribute(text: str) -> str:
+    return escape(printable(text)).replace("\n", "&#10;")
+
+
+def write_junit(
+    file: TextIO,
+    name: str,
+    entries: Callable[[], Iterable[Entry]],
+    *,
+    seconds: float,
+    properties: Mapping[str, object] | None = None,
+) -> None:
+    """One suite, to a file that encodes UTF-8. `entries` is called twice, since the totals come first."""
+    counts = Counter(entry.outcome for entry in entries())
+    totals = (
+        f'name="{_attribute(name)}" tests="{counts.total()}" failures="{counts["failure"]}" '
+        f'errors="{counts["error"]}" time="{seconds:.3f}"'
+    )
+    file.write(f'<?xml version="1.0" encoding="UTF-8"?>\n<testsuites {totals}>\n')
+    file.write(f'<testsuite {totals} skipped="{counts["skipped"]}">\n')
+    if properties:
+        file.write("<properties>\n")
+        for key, value in properties.items():
+            file.write(f'<property name="{_attribute(key)}" value="{_attribute(str(value))}"/>\n')
+        file.write("</properties>\n")
+    file.writelines(map(_testcase, entries()))
+    file.write("</testsuite>\n</testsuites>\n")
+
+
+def _testcase(entry: Entry) -> str:
+    classname, name, outcome, message, text, kind, seconds = entry
+    head = f'<testcase classname="{_attribute(classname)}" name="{_attribute(name)}" time="{seconds:.3f}"'
+    if outcome in ("failure", "error"):
+        attributes = f'type="{_attribute(kind or outcome)}" message="{_attribute(message)}"'
+        body = f"<{outcome} {attributes}>{_text(text or message)}</{outcome}>"
+    else:
+        body = f'<skipped message="{_attribute(message)}"/>' if outcome == "skipped" else ""
+        body += f"<system-out>{_text(text)}</system-out>" if text else ""
+    return f"{head}>{body}</testcase>\n" if body else f"{head}/>\n"

@@ -1,0 +1,183 @@
+"""What is printed when a run is over. Its length is bounded, and its last line is the verdict."""
+
+import textwrap
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
+from statistics import median
+
+from mpharness.report import describe
+from mpharness.report.console import WIDTH, Line, Tone, Toned
+from mpharness.report.tally import Findings, Tally
+from mpharness.report.words import amount, cell, listed, several
+from mpharness.spec.dtypes import DTYPES
+from mpharness.spec.findings import Finding
+from mpharness.spec.records import Table
+
+_CAUSES_IN_FULL, _CAUSES, _REASONS, _ROWS, _FINDING_LINES, _MATRIX = 6, 20, 6, 200, 120, 12
+_FAMILIES = ("int", "uint", "float8", "float", "C signed", "C unsigned")
+
+
+def summary(tally: Tally) -> Iterator[Line]:
+    sections: list[Iterable[Line]] = [
+        _grid(tally),
+        _reasons(tally, "skipped"),
+        _reasons(tally, "disabled"),
+        _profile(tally),
+        *map(_table, tally.tables.values()),
+        _leaks(tally),
+        _links(tally),
+        _causes(tally, tally.notes, "Note", "warn"),
+        _causes(tally, tally.failures, "Failure", "bad"),
+    ]
+    for section in sections:
+        if lines := list(section):
+            yield from ("", *lines)
+    yield ""
+    if caveat := describe.caveat(tally):
+        yield caveat
+    verdict = tally.ending().verdict
+    ranks = f", {several(tally.start.ranks, 'rank')}" if tally.start else ""
+    text = f"{verdict.upper()}: {describe.library(tally.start)}{ranks}: {describe.outcome(tally)}"
+    yield Toned(text, "good" if verdict == "pass" else "bad")
+
+
+def _aligned(rows: Sequence[Sequence[object]]) -> Iterator[str]:
+    cells = [[cell(value).replace("\n", " ") for value in row] for row in rows[: _ROWS + 1]]
+    widths = [max(len(row[at]) for row in cells if at < len(row)) for at in range(max(map(len, cells)))]
+    for row in cells:
+        yield "  " + "  ".join(text.ljust(width) for text, width in zip(row, widths, strict=False))
+    if len(rows) > len(cells):
+        yield f"  and {several(len(rows) - len(cells), 'more row')}"
+
+
+def _table(table: Table) -> list[Line]:
+    return [Toned(table.title, "title"), *_aligned([table.columns, *table.rows])]
+
+
+def _wrapped(head: str, text: str) -> list[str]:
+    indent = " " * min(len(head), WIDTH // 2)
+    return textwrap.wrap(text, WIDTH, initial_indent=head, subsequent_indent=indent, break_long_words=False)
+
+
+def _column(name: str) -> tuple[int, str]:
+    """A dtype's family, and its short label within that."""
+    dtype = DTYPES[name]
+    if name.startswith("MPI_"):
+        words = [word for word in name.split("_")[1:] if "SIGNED" not in word] or ["INT"]
+        return 4 + (dtype.kind == "unsigned"), "".join(word[0] for word in words).lower()
+    if dtype.kind != "float":
+        return int(dtype.kind == "unsigned"), str(8 * dtype.width)
+    if dtype.width == 1:
+        return 2, name.removeprefix("float8_")[:2] + ("z" if name.endswith("z") else "")
+    return 3, name.replace("float", "")
+
+
+def _grid(tally: Tally) -> Iterator[Line]:
+    collectives, dtypes = tally.axes("passed", "failed")
+    if not collectives or tally.timings:
+        return
+    passed, failed = tally.cells["passed"], tally.cells["failed"]
+    left = max(map(len, collectives))
+    rows = [name.ljust(left) for name in ("", "", *collectives)]
+    for family, members in groupby(sorted(dtypes, key=lambda d: _column(d)[0]), lambda d: _column(d)[0]):
+        labels = {dtype: _column(dtype)[1] for dtype in members}
+        block = [_FAMILIES[family], " ".join(labels.values())]
+        for name in collectives:
+            marks = {d: "F" if failed[name, d] else "." if passed[name, d] else " " for d in labels}
+            block.append(" ".join(marks[dtype].rjust(len(label)) for dtype, label in labels.items()))
+        width = max(map(len, block))
+        rows = [f"{row}  {part:{width}}" for row, part in zip(rows, block, strict=True)]
+    totals = [sum(passed[name, dtype] + failed[name, dtype] for dtype in dtypes) for name in collectives]
+    yield rows[0]
+    yield f"{rows[1]}  cases"
+    for name, row, total in zip(collectives, rows[2:], totals, strict=True):
+        text = f"{row} {total:6}"
+        yield Toned(text, "bad") if any(failed[name, dtype] for dtype in dtypes) else text
+    c_types = "; c s i l ll: char to long long" if any(d.startswith("MPI_") for d in dtypes) else ""
+    yield f"{'':{left}}  (. all passed; F some failed; blank: none ran{c_types})"
+
+
+def _reasons(tally: Tally, outcome: str) -> Iterator[Line]:
+    reasons = tally.reasons[outcome].most_common()
+    if tally.totals[outcome]:
+        yield Toned(outcome.capitalize(), "title")
+        shown = reasons if len(reasons) <= _REASONS + 1 else reasons[:_REASONS]
+        yield from (f"  {number:7,}  {reason}" for reason, number in shown)
+        if rest := reasons[len(shown) :]:
+            yield f"  {sum(number for _, number in rest):7,}  for {len(rest)} other reasons"
+
+
+def _profile(tally: Tally) -> Iterator[Line]:
+    if entries := describe.profile(tally)[:_ROWS]:
+        yield Toned("Profile: what the library does where it promises nothing", "title")
+        width = max(len(topic) for topic, _ in entries)
+        for topic, text in entries:
+            yield from _wrapped(f"  {topic:{width}}  ", text)
+
+
+def _leaks(tally: Tally) -> Iterator[Line]:
+    if tally.curves:
+        yield Toned("Leak check", "title")
+    cycles = list(dict.fromkeys(curve.cycle for curve in tally.curves))[:_ROWS]
+    for cycle in cycles:
+        curves = [curve for curve in tally.curves if curve.cycle == cycle]
+        repeats = max((curve.samples[-1][0] for curve in curves if curve.samples), default=0)
+        leaks = [curve for curve in curves if curve.leaks]
+        yield f"  {cycle}, {several(repeats, 'cycle')}: {'' if leaks else 'nothing grows'}"
+        for curve in leaks:
+            yield Toned(f"    {curve.resource} leaks on rank {curve.rank}: {describe.growth(curve)}", "bad")
+        alike: dict[str, list[str]] = {}
+        for curve in curves:
+            unit = curve.unit if curve.unit in ("B", "bytes") else ""
+            alike.setdefault(amount(curve.smallest_seen, unit), []).append(curve.resource)
+        seen = "; ".join(f"{smallest} ({listed(resources, 12)})" for smallest, resources in alike.items())
+        yield from _wrapped("    ", f"would have seen, per cycle: {seen}")
+
+
+def _links(tally: Tally) -> Iterator[Line]:
+    if not tally.links:
+        return
+    speeds = [link[2] for link in tally.links]
+    spread = f"{min(speeds):.3g} to {max(speeds):.3g} GB/s, median {median(speeds):.3g}"
+    yield Toned(f"{several(len(speeds), 'link')}: {spread}", "title")
+    ranks = sorted({rank for link in tally.links for rank in link[:2]})
+    if len(ranks) <= _MATRIX:
+        text = {(a, b): f"{speed:.3g}{'!' if wrong else ''}" for a, b, speed, wrong in tally.links}
+        yield from _aligned([("from\\to", *ranks), *((a, *(text.get((a, b)) for b in ranks)) for a in ranks)])
+        if any(link[3] for link in tally.links):
+            yield "  (! wrong data)"
+    else:
+        worst = sorted(tally.links, key=lambda link: (-link[3], link[2]))[:_MATRIX]
+        yield "  the worst:"
+        yield from _aligned([("from", "to", "GB/s", "wrong"), *worst])
+
+
+def finding_lines(finding: Finding, tally: Tally) -> list[str]:
+    lines = [f"  {line}" for line in describe.fact_lines(finding, tally)]
+    if len(lines) > _FINDING_LINES:
+        half = _FINDING_LINES // 2
+        lines[half:-half] = [f"{'':10}... {several(len(lines) - 2 * half, 'more line')} in the reports"]
+    return lines
+
+
+def _causes(tally: Tally, findings: Findings, noun: str, tone: Tone) -> Iterator[Line]:
+    causes = findings.causes
+    for number, cause in enumerate(causes[:_CAUSES]):
+        if 0 < number <= _CAUSES_IN_FULL:
+            yield ""
+        how_many = noun if cause.count == 1 else several(cause.count, noun.lower())
+        example = tally.example(cause)
+        if number >= _CAUSES_IN_FULL:
+            yield f"{how_many}, {cause.title}: {example.case or example.message}"
+            continue
+        yield Toned(f"{how_many}, {cause.title}", tone)
+        if shared := tally.shared(cause):
+            yield from _wrapped("  shared  ", ", ".join(shared))
+        yield from finding_lines(example, tally)
+        others = [other for other in cause.examples if other is not example]
+        for other in others[:3]:
+            yield f"  also    {other.case if other.case not in (None, example.case) else other.message}"
+        if cause.count > 4:
+            yield f"          and {cause.count - 4:,} more"
+    if rest := causes[_CAUSES:]:
+        yield f"and {sum(cause.count for cause in rest):,} more with {several(len(rest), 'other cause')}"

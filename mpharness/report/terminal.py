@@ -1,0 +1,85 @@
+"""What is printed while a run goes on: the header, progress, the first failure and timings."""
+
+import time
+
+from mpharness.report import bench, describe
+from mpharness.report.console import Console, Toned
+from mpharness.report.summary import finding_lines, summary
+from mpharness.report.tally import Tally
+from mpharness.report.words import duration, several
+from mpharness.spec.findings import Finding
+from mpharness.spec.records import Cases, Record, Start, Timing
+
+_BAR = 24
+_REDRAW = 0.1
+_FIRST_LINE, _LONGEST_SILENCE = 2.0, 60.0
+
+
+class Terminal:
+    def __init__(self, tally: Tally, console: Console, *, live: bool = True) -> None:
+        """A run that is not `live` is over already, and needs no progress."""
+        self._tally, self._console, self._live = tally, console, live
+        self._began = time.monotonic()
+        self._due = 0.0 if console.terminal else _FIRST_LINE
+        self._timings: list[Timing] = []
+
+    def show(self, record: Record) -> None:
+        """After the tally has it."""
+        match record:
+            case Start() if self._tally.starts == 1:
+                self._header(record)
+            case Timing():
+                self._timing(record)
+            case Cases() if self._live and not self._timings:
+                self._progress()
+            case Finding() if self._live and not record.note and self._tally.failures.count == 1:
+                self._console.print("", Toned(f"First failure, {record.kind}", "bad"))
+                self._console.print(*finding_lines(record, self._tally), "")
+
+    def _header(self, start: Start) -> None:
+        self._console.prefix = "# " if start.job == "bench" else ""
+        job = "" if start.job == "check" else f" {start.job}"
+        title = f"mpharness{job}: {describe.library(start)}, {describe.layout(start)}"
+        facts = [("library", start.backend.library), ("on", start.hardware)]
+        facts.append(("cases", f"{start.planned:,}, seed {start.seed}" if start.planned else ""))
+        lines = [f"  {label:8}{text}" for label, text in facts if text]
+        self._console.print(Toned(title, "title"), *lines, *(f"  {remark}" for remark in start.remarks))
+
+    def _progress(self) -> None:
+        elapsed = time.monotonic() - self._began
+        if elapsed < self._due:
+            return
+        tally = self._tally
+        done, planned = tally.reported, tally.start.planned if tally.start else 0
+        text = f"{done:,} of {planned:,} cases" if done <= planned else several(done, "case")
+        text += f", {tally.totals['failed']:,} failed" if tally.totals["failed"] else ""
+        text += f", {duration(elapsed)}"
+        if self._console.terminal:
+            self._due = elapsed + _REDRAW
+            bar = f"[{'#' * (_BAR * done // planned):.<{_BAR}}] " if 0 < done <= planned else ""
+            self._console.status(f"{self._console.prefix}  {bar}{text}")
+        else:
+            self._due = elapsed + min(elapsed, _LONGEST_SILENCE)
+            self._console.print(f"  ... {text}")
+
+    def _timing(self, timing: Timing) -> None:
+        self._console.status("")
+        if self._timings and self._timings[0].collective != timing.collective:
+            self._end_timings()
+        if not self._timings:
+            self._comment(bench.heading(timing.collective))
+        self._timings.append(timing)
+        self._console.print(bench.row(timing).replace("\n", " "), bare=True)
+
+    def _end_timings(self) -> None:
+        if self._timings:
+            self._comment(bench.footer(self._timings))
+            self._timings = []
+
+    def _comment(self, lines: list[str]) -> None:
+        self._console.print(*("# " + line.replace("\n", " ") for line in lines), bare=True)
+
+    def summarise(self) -> None:
+        self._console.status("")
+        self._end_timings()
+        self._console.print(*summary(self._tally))

@@ -1,0 +1,81 @@
+"""Records of made-up runs, and reading what a reporter makes of them."""
+
+import io
+import itertools
+import json
+from pathlib import Path
+from typing import NamedTuple
+from xml.etree import ElementTree
+
+from mpharness.report.reporter import Reporter
+from mpharness.spec.cases import PLACEMENTS, Case
+from mpharness.spec.collectives import COLLECTIVES
+from mpharness.spec.findings import Finding
+from mpharness.spec.options import Outputs
+from mpharness.spec.records import Cases, Library, Start
+
+FIXTURE = Path(__file__).with_name("format-1.jsonl")
+CASE = "allreduce-avg-float32-4097-outofplace"
+OTHER = "broadcast-int8-3-inplace"
+COMMAND = "mpharness --np 2 -g 2 --seed 0"
+
+
+def start(**fields):
+    backend = Library("nccl", "2.28.9", "build/lib/libnccl.so.2")
+    return Start(**{"backend": backend, "processes": 2, "ranks": 4, "command": COMMAND, **fields})
+
+
+def finding(case=CASE, **fields):
+    usual = {
+        "kind": "wrong-value",
+        "message": "1 of 4097 elements wrong: [4096] was never written",
+        "cause": "never written",
+        "rank": 3,
+        "host": "node1",
+        "gpu": "1",
+        "index": 4096,
+        "expected": "0.25",
+        "actual": "-7.5",
+        "wrong": 1,
+        "checked": 4097,
+        "histogram": (0,) * 31 + (1,),
+        "ranks": (3,),
+    }
+    return Finding(case=case, **usual | fields)
+
+
+def cases(dtypes=("int8", "float16", "float32"), counts=(0, 1, 2, 7, 64, 4097)):
+    for name, collective in COLLECTIVES.items():
+        ops = ("sum", "max", "avg") if collective.reduces else (None,)
+        for op, dtype, count, placement, offset in itertools.product(ops, dtypes, counts, PLACEMENTS, (0, 1)):
+            yield Case(name, op, dtype, count, placement, offset=offset)
+
+
+def run_of(all_cases, fails=lambda case: False, **fields):
+    """A run in which those cases fail, in batches."""
+    all_cases = list(all_cases)
+    yield start(planned=len(all_cases))
+    for at in range(0, len(all_cases), 256):
+        outcomes = {True: [], False: []}
+        for case in all_cases[at : at + 256]:
+            outcomes[bool(fails(case))].append(case.id)
+        yield from (finding(case, **fields) for case in outcomes[True])
+        yield Cases(passed=tuple(outcomes[False]), failed=tuple(outcomes[True]), seconds=0.01)
+
+
+class Reported(NamedTuple):
+    verdict: str
+    text: str
+    json: dict
+    junit: ElementTree.Element
+
+
+def report(folder, records, *, interrupted=False, **more):
+    stream = io.StringIO()
+    outputs = Outputs(json=str(folder / "r.json"), junit=str(folder / "r.xml"), **more)
+    with Reporter(outputs, stream) as reporter:
+        for record in records:
+            reporter.add(record)
+        verdict = reporter.finish(interrupted=interrupted)
+    parsed = json.loads((folder / "r.json").read_text(), parse_constant=lambda name: 1 / 0)
+    return Reported(verdict, stream.getvalue(), parsed, ElementTree.parse(folder / "r.xml").getroot())
