@@ -1,0 +1,8 @@
+"""Environment variables that cases run under."""
+
+_READ_FOR_EACH_COMMUNICATOR = ("NCCL_ALGO", "NCCL_PROTO")
+
+
+def needs_fresh_processes(name: str) -> bool:
+    """Whether a library may read this only once, so that changing it between cases would do nothing."""
+    return name not in _READ_FOR_EACH_COMMUNICATOR
