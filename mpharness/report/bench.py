@@ -36,12 +36,20 @@ def _speed(speed: Speed | None) -> tuple[str, ...]:
     )
 
 
-def heading(collective: str) -> list[str]:
-    """This and `footer` leave out the `# ` that begins each of their lines."""
+def _captions() -> list[str]:
     names = _columns("size", "count", "type", "redop", "root", *("time", "algbw", "busbw", "#wrong") * 2)
     units = _columns("(B)", "(elements)", "", "", "", *("(us)", "(GB/s)", "(GB/s)", "") * 2)
     placements = f"{'out-of-place':>73}{'in-place':>31}"
-    return ["", f"Collective test starting: {collective}", "", placements, names[2:], units[2:]]
+    return [placements, names[2:], units[2:]]
+
+
+def heading(collective: str) -> list[str]:
+    """This and `footer` leave out the `# ` that begins each of their lines."""
+    return ["", f"Collective test starting: {collective}", "", *_captions()]
+
+
+def table(timings: Sequence[Timing]) -> str:
+    return "\n".join([*(f"# {line}" for line in _captions()), *map(row, timings)])
 
 
 def row(timing: Timing) -> str:

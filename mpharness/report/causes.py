@@ -96,6 +96,8 @@ class Cause:
         if self.count > 2 and ranks > 1 and self._one_rank_each:
             only = len(self._places) == 1
             phrases.append(f"only rank {self.first.rank}" if only else "only 1 rank at a time")
+        if phrases and ranks == 1:
+            phrases.append("only 1 rank (no other number was tried)")
         return phrases
 
     def _conditions(

@@ -74,9 +74,8 @@ def render(journal: str, outputs: Outputs, stream: TextIO | None = None) -> Verd
     """Show a journal as its run did, and write its reports."""
     found = targets(outputs)
     for target in found.values():
-        if target.regular and all(map(os.path.exists, (journal, target.path))):  # noqa: SIM102
-            if os.path.samefile(journal, target.path):
-                raise UsageError(f"{target.option} would overwrite the journal {journal}. Name another file")
+        if all(map(os.path.isfile, (journal, target.path))) and os.path.samefile(journal, target.path):
+            raise UsageError(f"{target.option} would overwrite the journal {journal}. Name another file")
     piped = None if os.path.isfile(journal) else list(read(journal))
 
     def records() -> Iterable[Record]:
@@ -127,6 +126,10 @@ def _write_reports(
                     from mpharness.report.junit_report import write_run
 
                     write_run(file, tally, records)
-        except (OSError, UsageError) as error:
+                else:
+                    from mpharness.report.html_report import write_html
+
+                    write_html(file, tally)
+        except Exception as error:  # Whatever befalls one report, the others and the verdict stand.
             lost.append(_trouble(target.path, error))
     return lost

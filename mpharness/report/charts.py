@@ -1,0 +1,176 @@
+"""The geometry of the HTML report's pictures. The template draws them."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from mpharness.report.words import amount, several
+from mpharness.spec.findings import Finding
+from mpharness.spec.records import Curve, Speed, Timing
+
+LEFT, RIGHT, TOP, BOTTOM = 58, 342, 8, 138
+"""The frame of a plot, in a picture of 360 by 160."""
+
+_CELLS = 64
+"""A strip or a matrix has no more cells a side. Past that, neighbours share one."""
+_POINTS = 200
+
+Point = tuple[float, float]
+
+
+class Cell(NamedTuple):
+    level: float
+    """From 0 to 1."""
+    title: str
+    label: str = ""
+    wrong: bool = False
+
+
+class Series(NamedTuple):
+    style: str
+    points: Sequence[Point]
+
+
+class Plot(NamedTuple):
+    """In the picture's coordinates."""
+
+    series: list[Series]
+    x_ticks: list[tuple[float, str]]
+    y_ticks: list[tuple[float, str]]
+
+
+def buffer_strip(finding: Finding) -> list[Cell]:
+    """Equal parts of the buffer, darker where more is wrong."""
+    parts, length = len(finding.histogram), finding.checked or 0
+    cells = []
+    for part, wrong in enumerate(finding.histogram[:1024]):
+        first, end = -(-part * length // parts), -(-(part + 1) * length // parts)
+        if length and first == end and not wrong:
+            continue  # A short buffer has fewer elements than parts.
+        share = min(wrong / (end - first if end > first else max(*finding.histogram, 1)), 1)
+        span = f"[{first}] to [{end - 1}]: " if end > first else ""
+        cells.append(Cell(0.45 + 0.55 * share, f"{span}{wrong:,} wrong", wrong=wrong > 0))
+    return cells
+
+
+def rank_strip(finding: Finding, ranks: int) -> list[Cell]:
+    wrong = {*finding.ranks, *(() if finding.rank is None else (finding.rank,))}
+    if not wrong:
+        return []
+    ranks = max(ranks, max(wrong) + 1)
+    step = -(-ranks // _CELLS)
+    hit = {rank // step for rank in wrong}
+    unlisted = finding.rank_count > len(wrong)
+    cells = []
+    for first in range(0, ranks, step):
+        title, label = (
+            f"rank{'s' * (step > 1)} {_span(first, step, ranks)}",
+            str(first) if ranks <= 32 else "",
+        )
+        if first // step in hit or finding.rank_count >= ranks:
+            cells.append(Cell(1, title, label, wrong=True))
+        elif unlisted and first > max(wrong):
+            cells.append(Cell(0.25, f"{title}: may be among those not listed", label, wrong=True))
+        else:
+            cells.append(Cell(0, title, label))
+    return cells
+
+
+def _span(first: int, step: int, end: int) -> str:
+    last = min(first + step, end) - 1
+    return f"{first} to {last}" if last > first else str(first)
+
+
+def link_matrix(
+    links: Sequence[tuple[int, int, float, int]],
+) -> tuple[list[int], dict[tuple[int, int], Cell]]:
+    """The first rank of each row and column, and the cells. A shared cell shows its slowest link."""
+    ranks = max(max(link[:2]) for link in links) + 1
+    step = max(-(-ranks // _CELLS), 1)
+    worst: dict[tuple[int, int], tuple[float, int]] = {}
+    for source, target, speed, wrong in links:
+        at = source // step, target // step
+        slowest, before = worst.get(at, (speed, 0))
+        worst[at] = min(slowest, speed), before + wrong
+    fastest = max((speed for speed, _ in worst.values() if math.isfinite(speed)), default=0) or 1
+    cells = {}
+    for (row, column), (speed, wrong) in worst.items():
+        title = (
+            f"from {_span(row * step, step, ranks)}, to {_span(column * step, step, ranks)}: {speed:.3g} GB/s"
+        )
+        title += f", {several(wrong, 'wrong element')}" if wrong else ""
+        cells[row, column] = Cell(min(1, speed / fastest), title, f"{speed:.3g}", wrong > 0)
+    return list(range(0, ranks, step)), cells
+
+
+def _plot(series: list[Series], x_ticks: list[tuple[float, str]], y_ticks: list[tuple[float, str]]) -> Plot:
+    """The frame spans the ticks and the points."""
+    points = [point for one in series for point in one.points]
+    x = _scale([at for at, _ in x_ticks] + [at for at, _ in points], LEFT, RIGHT)
+    y = _scale([at for at, _ in y_ticks] + [at for _, at in points], BOTTOM, TOP)
+    return Plot(
+        [Series(style, [(x(a), y(b)) for a, b in _thinned(line)]) for style, line in series],
+        [(x(at), text) for at, text in x_ticks],
+        [(y(at), text) for at, text in y_ticks],
+    )
+
+
+def _scale(values: list[float], start: int, end: int) -> Callable[[float], float]:
+    low, high = min(values, default=0), max(values, default=0)
+    return lambda value: round(
+        start + (end - start) * ((value - low) / (high - low) if high > low else 0.5), 1
+    )
+
+
+def _thinned(points: Sequence[Point]) -> Sequence[Point]:
+    return [*points[: -1 : len(points) // _POINTS + 1], *points[-1:]]
+
+
+def leak_plot(curve: Curve) -> Plot:
+    """Growth since the first sample, beside the smallest leak that would count, so that noise looks small."""
+    if not curve.samples:
+        return _plot([], [], [])
+    (first, base), (last, _) = curve.samples[0], curve.samples[-1]
+    held = [(float(cycles), float(value - base)) for cycles, value in curve.samples]
+    series = [Series("bad" if curve.leaks else "main", held)]
+    if math.isfinite(curve.smallest_seen):
+        series.insert(0, Series("limit", [(first, 0), (last, curve.smallest_seen * (last - first))]))
+    heights = [height for one in series for _, height in one.points]
+    low, high = min(heights), max(heights)
+    unit = curve.unit if curve.unit in ("B", "bytes") else ""
+    levels = {low if -low > (high - low) / 6 else 0, high}
+    y_ticks = [(at, f"{'+' * (at > 0)}{amount(at, unit)}") for at in sorted(levels)]
+    return _plot(series, [(at, f"{at:,}") for at in sorted({first, last})], y_ticks)
+
+
+def bench_plots(timings: Sequence[Timing]) -> tuple[Plot, Plot]:
+    """Bus bandwidth, and time on a logarithmic scale, each against the size."""
+    sized = sorted((timing for timing in timings if timing.size > 0), key=lambda timing: timing.size)
+
+    def lines(height: Callable[[Speed], float]) -> list[Series]:
+        series = []
+        for style, placement in (("main", "outofplace"), ("second", "inplace")):
+            speeds = ((math.log2(timing.size), getattr(timing, placement)) for timing in sized)
+            points = ((at, height(speed)) for at, speed in speeds if speed)
+            series.append(Series(style, [point for point in points if math.isfinite(point[1])]))
+        return series
+
+    sizes = sorted({timing.size for timing in sized})
+    x_ticks = [(math.log2(size), amount(size)) for size in sizes[:: -(len(sizes) // 5 + 1)]]
+
+    bandwidth = lines(lambda speed: speed.busbw)
+    peak = max((height for one in bandwidth for _, height in one.points if height > 0), default=1)
+    power = 10.0 ** math.floor(math.log10(peak))
+    step = next(power * factor for factor in (0.2, 0.5, 1, 2) if peak <= 5 * power * factor)
+    linear = [(step * number, f"{step * number:g}") for number in range(math.ceil(peak / step) + 1)]
+
+    time = lines(lambda speed: math.log10(speed.microseconds) if speed.microseconds > 0 else math.nan)
+    heights = [height for one in time for _, height in one.points] or [0]
+    decades = range(math.floor(min(heights)), math.ceil(max(heights)) + 1)
+    logarithmic = [(float(at), _microseconds(10.0**at)) for at in decades]
+    return _plot(bandwidth, x_ticks, linear), _plot(time, x_ticks, logarithmic)
+
+
+def _microseconds(value: float) -> str:
+    scale, unit = (1e6, "s") if value >= 1e6 else (1e3, "ms") if value >= 1e3 else (1, "µs")
+    return f"{value / scale:g} {unit}"
