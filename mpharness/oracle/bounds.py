@@ -81,7 +81,8 @@ def _integers(recipe: Recipe, inputs: Bits, scalars: Bits | None) -> tuple[Bits,
 
 
 def _magnitudes(dtype_name: str, bits: Bits) -> Words:
-    return np.abs(to_values(dtype_name, bits)).view(bits.dtype).astype(np.uint64)
+    sizes: Words = np.abs(to_values(dtype_name, bits)).view(bits.dtype).astype(np.uint64)
+    return sizes
 
 
 def _between(recipe: Recipe, low: Bits, high: Bits, nan: Mask, doubtful: Mask) -> Bounds:
@@ -117,7 +118,7 @@ def _float_extreme(recipe: Recipe, inputs: Bits, lenient: bool) -> tuple[Bounds,
     nans = codes > form.top_code if form.signed_zeros else inputs == form.nan_bits
     places = np.where(nans, form.sign - 1 if least else -form.sign, as_signed(ordered(inputs)))
     low = high = places.min(0) if least else places.max(0)
-    doubtful = wild = nans.any(0) & (len(inputs) > 1)
+    doubtful = wild = np.logical_or.reduce(nans) & (len(inputs) > 1)
     if (small := (low < form.tiny_code) & (low > ~form.tiny_code)).any():
         flushed = small & ((codes < form.tiny_code) & (codes != 0)).any(0)
         tied = small & (places == 0).any(0) & (places == -1).any(0)
@@ -125,4 +126,6 @@ def _float_extreme(recipe: Recipe, inputs: Bits, lenient: bool) -> tuple[Bounds,
         if lenient:
             high = np.where(flushed, form.tiny_code - 1, np.where(tied, 0, high))
             low = np.where(flushed | tied, ~high, low)
-    return _between(recipe, low.view(inputs.dtype), high.view(inputs.dtype), nans.all(0), doubtful), wild
+    return _between(
+        recipe, low.view(inputs.dtype), high.view(inputs.dtype), np.logical_and.reduce(nans), doubtful
+    ), wild

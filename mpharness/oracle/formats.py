@@ -73,7 +73,7 @@ class Format:
         if self.width == 1:
             return _every_value(self).take(bits)
         if self.precision == 8:
-            bits = bits.astype(np.uint32) << 16
+            bits = np.left_shift(bits, 16, dtype=np.uint32)
         with np.errstate(invalid="ignore"):
             return bits.view(f"f{bits.itemsize}").astype(np.float64, copy=False)
 

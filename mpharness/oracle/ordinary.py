@@ -203,4 +203,5 @@ def _contest(recipe: Recipe, draw: Draw) -> Bits:
         places = np.where(places < codes, form.sign + first + codes - 1 - places, places - codes + first)
     elif recipe.dtype.kind == "signed":
         places ^= 1 << 8 * width - 1
-    return places.astype(UNSIGNED[width])
+    bits: Bits = places.astype(UNSIGNED[width])
+    return bits

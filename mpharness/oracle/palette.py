@@ -22,6 +22,11 @@ class Palette(ABC):
     """Why cases on it cannot fail, and so are skipped."""
     recipe: Recipe | None = None
     """`None` where data is only moved."""
+    doubts: str | None = None
+    """How many columns only `doubtful` holds to their result, as a sentence for a note."""
+
+    def __init__(self) -> None:
+        self._scalars: dict[int, bytes] = {}
 
     @abstractmethod
     def input(self, segment: Segment) -> Pattern:
@@ -52,9 +57,6 @@ class Palette(ABC):
             bits = self.scalars(np.array([rank]))
             self._scalars[rank] = b"" if bits is None else bits.tobytes()
         return self._scalars[rank]
-
-    def __init__(self) -> None:
-        self._scalars: dict[int, bytes] = {}
 
 
 def row_places(pattern: Pattern, key: int, indices: Indices) -> Indices:
@@ -124,7 +126,7 @@ class ReducedPalette(Palette):
         self._inputs: dict[int, Pattern] = {}
         low, slack = np.ascontiguousarray(answers.T)
         # Ranks are compared with each other only where there is slack, and these probes are about that.
-        if slack.any() or recipe.data in ("nan", "zeros") or _any_nan(recipe, low):
+        if recipe.data in ("nan", "zeros") or is_open(recipe, low, slack):
             self._expected = self._spread(low, slack)
         else:
             self._expected = self._spread(to_ordered(dtype, low))
@@ -156,8 +158,9 @@ class ReducedPalette(Palette):
         return rows.inputs(self.recipe, ranks, columns)
 
 
-def _any_nan(recipe: Recipe, low: Bits) -> bool:
-    return recipe.dtype.kind == "float" and bool((low == recipe.format.nans()[0]).any())
+def is_open(recipe: Recipe, low: Bits, slack: Bits) -> bool:
+    """Whether any column has several right answers, or NaN is due in one."""
+    return bool(slack.any() or (recipe.dtype.kind == "float" and (low == recipe.format.nans()[0]).any()))
 
 
 def _blindness(recipe: Recipe, low: Bits, slack: Bits) -> str | None:

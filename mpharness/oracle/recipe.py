@@ -70,11 +70,11 @@ class Recipe(NamedTuple):
 def layout(width: int, columns: int) -> Indices:
     """Which column stands at each element of the row. All of them do, equally often."""
     length = ROW // width
-    places = np.arange(length, dtype=np.uint32)
+    places = np.arange(length)
     for factor in (0x9E3779B1, 0x85EBCA6B, 0xC2B2AE35):
         places = (places + 1) * factor & length - 1
         places ^= places >> length.bit_length() // 2
-    return (places & columns - 1).astype(np.int64)
+    return places & columns - 1
 
 
 @lru_cache(maxsize=16)

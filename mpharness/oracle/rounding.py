@@ -52,7 +52,8 @@ def _odd_parts(values: Floats) -> Floats:
 
 
 def _subnormal(form: Format, values: Floats) -> Mask:
-    return (np.abs(values) < form.tiny) & (values != 0)
+    subnormal: Mask = (np.abs(values) < form.tiny) & (values != 0)
+    return subnormal
 
 
 def _add(form: Format, low: Floats, high: Floats, lenient: bool) -> Span:

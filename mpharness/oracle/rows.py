@@ -17,14 +17,14 @@ def inputs(recipe: Recipe, ranks: Indices, columns: Indices) -> Bits:
     draw = Draw(recipe, ranks, columns)
     if recipe.data in PROBES:
         return special.probe(recipe, draw)
-    return (special if recipe.data == SPECIAL else ordinary).design(recipe, draw, ranks)
+    return (special.design if recipe.data == SPECIAL else ordinary.design)(recipe, draw, ranks)
 
 
 def scalars(recipe: Recipe, ranks: Indices) -> Bits | None:
     """Their bits, if the op is PreMulSum."""
     if recipe.op != "premulsum":
         return None
-    return (special if recipe.data == SPECIAL else ordinary).scalars(recipe, ranks)
+    return (special.scalars if recipe.data == SPECIAL else ordinary.scalars)(recipe, ranks)
 
 
 def answers(recipe: Recipe, start: int, stop: int) -> Bits:

@@ -1,12 +1,15 @@
 """The designs of `special` data, whose results are specified, and of the probes, whose results are not."""
 
 from math import inf, nan
+from typing import TypeVar
 
 import numpy as np
 
 from mpharness.oracle.formats import Floats, integer_range
 from mpharness.oracle.recipe import Draw, Indices, Recipe
 from mpharness.oracle.tiles import MASK, UNSIGNED, Bits
+
+Number = TypeVar("Number", int, float)
 
 Line = tuple[float, float, float]
 """What the first seat gives, what the second gives, and what all the others give."""
@@ -52,19 +55,19 @@ def design(recipe: Recipe, draw: Draw, ranks: Indices) -> Bits:
     return _integers(recipe, terms).take(places)
 
 
-def _contests(recipe: Recipe, rising: list[float]) -> list[Line]:
+def _contests(recipe: Recipe, rising: list[Number]) -> list[tuple[Number, Number, Number]]:
     """Every pair of these values, while the other ranks give the one that loses."""
     order = rising if recipe.op == "min" else rising[::-1]
     return [(best, other, other) for at, best in enumerate(order) for other in order[at:]]
 
 
-def _integer_lines(recipe: Recipe) -> list[tuple[int, ...]]:
+def _integer_lines(recipe: Recipe) -> list[tuple[int, int, int]]:
     """The ends of the range, the top bit, carries through every bit, and what a float would round."""
     least, most = integer_range(recipe.dtype)
     half, root = most // 2, 1 << most.bit_length() // 2
     if recipe.op in ("min", "max"):
         edges = {least, least + 1, -root, -1, 0, 1, root - 1, root, half, half + 1, most - 1, most}
-        return [tuple(map(int, line)) for line in _contests(recipe, sorted(e for e in edges if e >= least))]
+        return _contests(recipe, sorted(edge for edge in edges if edge >= least))
     if recipe.op == "prod":
         pairs = [(most, 1), (most, 0), (half, 2), (half + 1, 1), (root - 1, root + 1), (most // 3, 3), (0, 0)]
         if least:

@@ -1,51 +1,25 @@
 """The job's palettes. Each process works out a slice of the right answers, and all put them together."""
 
 from collections.abc import Iterable, Iterator
-from itertools import chain
+from functools import cached_property
 
 import numpy as np
 
 from mpharness.oracle.palette import MovedPalette, Palette, ReducedPalette
 from mpharness.oracle.recipe import Recipe
 from mpharness.oracle.rows import answers
-from mpharness.oracle.tiles import UNSIGNED, Bytes
+from mpharness.oracle.tiles import UNSIGNED
+from mpharness.run.slices import PIECE, assemble, own_slice
+from mpharness.run.supplied import FilePalettes
 from mpharness.spec.arithmetic import Arithmetic
 from mpharness.spec.cases import Case
 from mpharness.spec.data import FILE
 from mpharness.spec.dtypes import DTYPES
+from mpharness.spec.errors import UsageError
 from mpharness.watch.post import Circle
-
-PIECE = 3 << 20
-"""The most bytes that one exchange puts together."""
 
 SEEDS = 2
 """The palettes of only so many seeds are kept."""
-
-Runs = list[tuple[int, bytes]]
-"""Stretches of one array of bytes, each with its start."""
-
-
-def join_runs(parts: list[Runs]) -> Runs:
-    """Neighbours become one, so that what is passed on does not grow with the processes."""
-    joined: list[tuple[int, list[bytes]]] = []
-    end = -1
-    for start, run in sorted(chain.from_iterable(parts)):
-        if start != end:
-            joined.append((start, []))
-        joined[-1][1].append(run)
-        end = start + len(run)
-    return [(start, b"".join(runs)) for start, runs in joined]
-
-
-def assemble(circle: Circle, start: int, own: Bytes) -> Bytes:
-    """A table of which each process has some lines: this one those from `start` on."""
-    runs = [(start * own.shape[1], own.tobytes())] if own.size else []
-    ((_, whole),) = join_runs([circle.combine(runs, join_runs)])
-    return np.frombuffer(whole, np.uint8).reshape(-1, own.shape[1])
-
-
-def own_slice(circle: Circle, length: int) -> tuple[int, int]:
-    return length * circle.process // circle.processes, length * (circle.process + 1) // circle.processes
 
 
 def _batches(recipes: Iterable[Recipe]) -> Iterator[list[Recipe]]:
@@ -67,7 +41,7 @@ class Palettes:
     """Every process must ask for the same palettes in the same order, whichever ranks it holds."""
 
     def __init__(self, circle: Circle, arithmetic: Arithmetic, data_file: str | None) -> None:
-        self._circle, self._arithmetic = circle, arithmetic
+        self._circle, self._arithmetic, self._data_file = circle, arithmetic, data_file
         self._asked: dict[tuple[str | None, str, str, int, int], Palette] = {}
         self._made: dict[int, dict[Recipe | int, Palette]] = {}
         """By seed, and then by recipe, or by width for data that is only moved."""
@@ -75,11 +49,13 @@ class Palettes:
     def get(self, call: Case, size: int, seed: int) -> Palette:
         key = (call.op, call.dtype, call.data, size, seed)
         if key not in self._asked:
+            if call.data == FILE:
+                return self._files.get(call, size)
             self.prepare((call,), size, seed)
         return self._asked[key]
 
     def prepare(self, calls: Iterable[Case], size: int, seed: int) -> None:
-        """Make all that these calls need, in few exchanges."""
+        """Make all that these calls need, in few exchanges. A file's may be large, and wait for `get`."""
         made = self._of_seed(seed)
         needs: dict[tuple[str | None, str, str, int, int], Recipe | int] = {}
         for op, name, data in dict.fromkeys((call.op, call.dtype, call.data) for call in calls):
@@ -92,6 +68,22 @@ class Palettes:
         for batch in _batches(need for need in missing if isinstance(need, Recipe)):
             made.update(zip(batch, self._reduce(batch), strict=True))
         self._asked.update((key, made[need]) for key, need in needs.items())
+
+    def file_count(self, collective: str, dtype: str, size: int) -> int:
+        """The count that uses the user's whole row, or as much of it as the ranks can share equally."""
+        self._files.file.dtypes((dtype,))
+        self._files.file.require_ranks(size)
+        return self._files.count(collective)
+
+    def file_dtypes(self, named: tuple[str, ...]) -> tuple[str, ...]:
+        """The dtypes of the cases on the user's file, from those named with -d."""
+        return self._files.file.dtypes(named)
+
+    @cached_property
+    def _files(self) -> FilePalettes:
+        if self._data_file is None:
+            raise UsageError("a case on the data of a file needs that file. Name it with --data FILE.npy")
+        return FilePalettes(self._circle, self._arithmetic, self._data_file)
 
     def _of_seed(self, seed: int) -> dict[Recipe | int, Palette]:
         if seed not in self._made and len(self._made) == SEEDS:

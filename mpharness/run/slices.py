@@ -1,0 +1,37 @@
+"""Tables that the processes work out a slice each of. Only bytes travel: no library reduces anything."""
+
+from itertools import chain
+
+import numpy as np
+
+from mpharness.oracle.tiles import Bytes
+from mpharness.watch.post import Circle
+
+PIECE = 3 << 20
+"""The most bytes that one exchange puts together."""
+
+Runs = list[tuple[int, bytes]]
+"""Stretches of one array of bytes, each with its start."""
+
+
+def join_runs(parts: list[Runs]) -> Runs:
+    """Neighbours become one, so that what is passed on does not grow with the processes."""
+    joined: list[tuple[int, list[bytes]]] = []
+    end = -1
+    for start, run in sorted(chain.from_iterable(parts)):
+        if start != end:
+            joined.append((start, []))
+        joined[-1][1].append(run)
+        end = start + len(run)
+    return [(start, b"".join(runs)) for start, runs in joined]
+
+
+def assemble(circle: Circle, start: int, own: Bytes) -> Bytes:
+    """A table of which each process has some lines: this one those from `start` on."""
+    runs = [(start * own.shape[1], own.tobytes())] if own.size else []
+    ((_, whole),) = join_runs([circle.combine(runs, join_runs)])
+    return np.frombuffer(whole, np.uint8).reshape(-1, own.shape[1])
+
+
+def own_slice(circle: Circle, length: int) -> tuple[int, int]:
+    return length * circle.process // circle.processes, length * (circle.process + 1) // circle.processes

@@ -1,0 +1,92 @@
+"""The job's palettes of the user's own file."""
+
+from functools import cache
+
+import numpy as np
+
+from mpharness.oracle.npy import DataFile
+from mpharness.oracle.recipe import Recipe
+from mpharness.oracle.supplied import FIELDS, Answers, FilePalette, answers
+from mpharness.oracle.tiles import UNSIGNED
+from mpharness.run.slices import PIECE, assemble, own_slice
+from mpharness.spec.arithmetic import Arithmetic
+from mpharness.spec.cases import Case
+from mpharness.spec.collectives import COLLECTIVES
+from mpharness.spec.data import FILE
+from mpharness.spec.dtypes import DTYPES
+from mpharness.watch.post import Circle
+
+KEPT = 256 << 20
+"""Palettes are kept until their rows add up to these bytes. Each holds up to five arrays as long."""
+
+
+@cache
+def _cut_in_blocks(collective: str) -> bool:
+    return len(COLLECTIVES[collective].shape(1, 0, 2, 0).inputs) > 1
+
+
+class FilePalettes:
+    def __init__(self, circle: Circle, arithmetic: Arithmetic, path: str) -> None:
+        self.file = DataFile(path)
+        self._circle, self._arithmetic = circle, arithmetic
+        self._shared = False
+        self._made: dict[tuple[str | None, str], tuple[FilePalette, FilePalette]] = {}
+        """By op and dtype: for inputs that are one block, and for those with a block for each rank."""
+
+    def count(self, collective: str) -> int:
+        return self.file.length // (self.file.ranks if _cut_in_blocks(collective) else 1)
+
+    def get(self, call: Case, size: int) -> FilePalette:
+        """Collective, unless it was made before."""
+        file = self.file
+        if size != file.ranks or call.elements > self.count(call.collective):
+            unfit = FilePalette(file, 0, None)
+            unfit.blind = f"{file.path} has only {file.ranks} rows of {file.length} values"
+            return unfit
+        key = call.op, DTYPES[call.dtype].storage
+        if key not in self._made:
+            file.dtypes((call.dtype,))
+            if not self._shared:
+                self._share()
+            if len(self._made) * file.length * file.dtype.itemsize > KEPT:
+                del self._made[next(iter(self._made))]
+            found = (
+                self._reduce(Recipe(DTYPES[key[1]], call.op, FILE, size, 0, self._arithmetic))
+                if call.op
+                else None
+            )
+            self._made[key] = FilePalette(file, 0, found), FilePalette(file, file.length // size, found)
+        return self._made[key][_cut_in_blocks(call.collective)]
+
+    def _share(self) -> None:
+        """A rank's values are those in its own process's file. Unless that is one file, pass them round."""
+        circle, file = self._circle, self.file
+        form = f"{file.ranks} rows of {file.length} {file.dtype.name}"
+        # Two are enough to tell that they differ.
+        forms, places = circle.combine(
+            ([form], [(circle.host, file.identity)]),
+            lambda parts: (
+                sorted({form for forms, _ in parts for form in forms})[:2],
+                sorted({place for _, places in parts for place in places})[:2],
+            ),
+        )
+        if len(forms) > 1:
+            raise file.refusal(f"one process finds {forms[0]} there, and another {forms[1]}. Copy it again")
+        if len(places) > 1:
+            first, last = own_slice(circle, file.ranks)
+            step = max(PIECE // (file.ranks * file.dtype.itemsize), 1)
+            for start in range(0, file.length, step):
+                columns = slice(start, start + step)
+                own = file.read(slice(first, last), columns)
+                file.correct(columns, assemble(circle, first, own.view(np.uint8)).view(own.dtype))
+        self._shared = True
+
+    def _reduce(self, recipe: Recipe) -> Answers:
+        length, width = self.file.length, recipe.dtype.width
+        table = np.empty((FIELDS, length), UNSIGNED[width])
+        step = PIECE // (FIELDS * width)
+        for at in range(0, length, step):
+            start, stop = own_slice(self._circle, min(step, length - at))
+            own = answers(recipe, self.file, at + start, at + stop).view(np.uint8)
+            table[:, at : at + step] = assemble(self._circle, start, own).view(table.dtype).T
+        return Answers(recipe, table)
