@@ -2,10 +2,12 @@
 
 import math
 import sys
-from collections.abc import Iterable, Sequence
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import accumulate
 
-from mpharness.report.words import listed
 from mpharness.spec.cases import PLAIN
 from mpharness.spec.collectives import COLLECTIVES
 from mpharness.spec.errors import UsageError
@@ -13,7 +15,7 @@ from mpharness.spec.findings import Finding
 from mpharness.spec.ids import parse_id
 
 EXAMPLES = 20
-_VALUES_KEPT = 32
+_VALUES_TOLD = 12
 _CHANCE = 0.02
 """A likeness is told only if cases drawn at random would show it less often than this."""
 
@@ -42,6 +44,26 @@ def features(case_id: str) -> tuple[Features, int] | None:
     return None
 
 
+class Passed:
+    """Passed cases, or a sample of them. A set of them is an integer with one bit for each."""
+
+    def __init__(self, ids: Iterable[str]) -> None:
+        self.by_value: defaultdict[int, defaultdict[str, int]] = defaultdict(lambda: defaultdict(int))
+        """By axis first."""
+        by_count: defaultdict[int, int] = defaultdict(int)
+        for number, (values, count) in enumerate(filter(None, map(features, ids))):
+            bit = 1 << number
+            by_count[count] |= bit
+            for axis, value in enumerate(values):
+                self.by_value[axis][value] |= bit
+        self._counts = sorted(by_count)
+        self._below = [0, *accumulate(map(by_count.__getitem__, self._counts))]
+        self.all = self._below[-1]
+
+    def with_counts(self, low: int, high: int) -> int:
+        return self._below[bisect_right(self._counts, high)] - self._below[bisect_left(self._counts, low)]
+
+
 class Cause:
     """Its size does not grow with the number of its findings."""
 
@@ -65,7 +87,7 @@ class Cause:
         if len(self.examples) < EXAMPLES:
             self.examples.append(finding)
         self._one_rank_each &= finding.rank is not None and finding.rank_count == 1
-        if len(self._places) < _VALUES_KEPT:
+        if len(self._places) <= _VALUES_TOLD:
             self._places.add((finding.rank, finding.host))
         if finding.case and finding.case != self._last_case and (found := features(finding.case)):
             values, count = found
@@ -74,22 +96,22 @@ class Cause:
             self._counts = min((count, *self._counts)), max((count, *self._counts))
             self._axes = self._axes or [set() for _ in values]
             for axis, value in zip(self._axes, values, strict=True):
-                if len(axis) < _VALUES_KEPT:
+                if len(axis) <= _VALUES_TOLD:
                     axis.add(value)
 
-    def shared(self, passed: Sequence[tuple[Features, int]], ranks: int) -> list[str]:
+    def shared(self, passed: Passed, ranks: int) -> list[str]:
         """Phrases such as "only avg", each true of every finding.
 
         The one that rules out the most passed cases comes first, then the one that rules out most of the
         rest. So a likeness that merely follows from the others is not told.
         """
         conditions = dict(self._conditions(passed))
-        left = set(range(len(passed)))
+        left = passed.all
         phrases = []
         while conditions and left:
-            phrase = min(conditions, key=lambda phrase: len(conditions[phrase][0] & left))
+            phrase = min(conditions, key=lambda phrase: (conditions[phrase][0] & left).bit_count())
             matching, choices = conditions.pop(phrase)
-            share = (len(matching & left) + self._cases) / (len(left) + self._cases)
+            share = ((matching & left).bit_count() + self._cases) / (left.bit_count() + self._cases)
             if share**self._cases * choices < _CHANCE:
                 phrases.append(f"only {phrase}")
                 left &= matching
@@ -100,23 +122,20 @@ class Cause:
             phrases.append("only 1 rank (no other number was tried)")
         return phrases
 
-    def _conditions(
-        self, passed: Sequence[tuple[Features, int]]
-    ) -> Iterable[tuple[str, tuple[set[int], int]]]:
+    def _conditions(self, passed: Passed) -> Iterator[tuple[str, tuple[int, int]]]:
         """Each with the passed cases that meet it too, and how many like it could have been picked."""
         if self._cases < 2:
             return
         for at, axis in enumerate(self._axes):
-            if "" not in axis and len(axis) <= 12:
-                known = len({values[at] for values, _ in passed} | axis)
-                matching = {number for number, (values, _) in enumerate(passed) if values[at] in axis}
-                names = sorted(axis)
-                phrase = " or ".join(filter(None, (listed(names[:-1], 12), names[-1])))
-                yield phrase, (matching, math.comb(known, len(axis)))
+            if "" not in axis and len(axis) <= _VALUES_TOLD:
+                known = passed.by_value[at]
+                *names, last = sorted(axis)
+                phrase = f"{', '.join(names)} or {last}" if names else last
+                matching = sum(known.get(value, 0) for value in axis)
+                yield phrase, (matching, math.comb(len(known.keys() | axis), len(axis)))
         low, high = self._counts
-        ranges = {f"count {low}": (low, high)}
-        if low < high:
-            ranges = {f"counts from {low}": (low, sys.maxsize), f"counts up to {high}": (0, high)}
-        for phrase, (low, high) in ranges.items():
-            matching = {number for number, (_, count) in enumerate(passed) if low <= count <= high}
-            yield phrase, (matching, self._cases * (1 if low < high else 10))
+        if low == high:
+            yield f"count {low}", (passed.with_counts(low, high), 10)
+        else:
+            yield f"counts from {low}", (passed.with_counts(low, sys.maxsize), self._cases)
+            yield f"counts up to {high}", (passed.with_counts(0, high), self._cases)

@@ -12,7 +12,7 @@ from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
 from mpharness.spec.errors import UsageError
-from mpharness.spec.records import Record
+from mpharness.spec.records import Cases, Record
 
 FORMAT = 1
 HEADER = json.dumps({"journal": "mpharness", "format": FORMAT})
@@ -95,12 +95,21 @@ def _only(value: Any, *kinds: type) -> Any:
 
 def read(path: str | os.PathLike[str]) -> Iterator[Record]:
     """The records, as a stream. A last line that was cut off is left out."""
+    return _read(path, ())
+
+
+def read_batches(path: str | os.PathLike[str]) -> Iterator[Cases]:
+    """The outcomes alone. Findings, which can be as many as the cases, are not even parsed."""
+    return (record for record in _read(path, (b'{"record": "finding"',)) if isinstance(record, Cases))
+
+
+def _read(path: str | os.PathLike[str], unwanted: tuple[bytes, ...]) -> Iterator[Record]:
     try:
         with open(path, "rb") as file:
             _check_header(file.readline(4096), path)
             damaged = None
             for number, line in enumerate(iter(lambda: file.readline(MAX_LINE), b""), 2):
-                if line.isspace():
+                if line.isspace() or line.startswith(unwanted):
                     continue
                 if damaged:
                     raise UsageError(damaged)

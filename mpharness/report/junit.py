@@ -1,11 +1,14 @@
 """Writing JUnit XML, for any kind of test, in flat memory."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from html import escape
 from typing import Literal, NamedTuple, TextIO
 
 from mpharness.report.words import printable
+
+_HARMLESS = re.compile(r"[A-Za-z0-9_.,:=@%/+ -]*")
 
 Outcome = Literal["passed", "failure", "error", "skipped"]
 
@@ -28,6 +31,8 @@ def _text(text: str) -> str:
 
 
 def _attribute(text: str) -> str:
+    if _HARMLESS.fullmatch(text):
+        return text
     return escape(printable(text)).replace("\n", "&#10;")
 
 

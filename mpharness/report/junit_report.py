@@ -7,29 +7,27 @@ from mpharness.report import describe
 from mpharness.report.junit import Entry, write_junit
 from mpharness.report.tally import Tally
 from mpharness.spec.findings import Finding
-from mpharness.spec.records import Cases, Record
+from mpharness.spec.records import Cases
 
 _RUN = "mpharness.run"
 
 
-def write_run(file: TextIO, tally: Tally, records: Callable[[], Iterable[Record]]) -> None:
+def write_run(file: TextIO, tally: Tally, batches: Callable[[], Iterable[Cases]]) -> None:
     end, start = tally.ending(), tally.start
     properties: dict[str, object] = {"verdict": end.verdict, "not_run": tally.counts["not_run"]}
     if start:
         properties |= {"backend": describe.library(start), "library": start.backend.library}
         properties |= {"processes": start.processes, "ranks": start.ranks, "seed": start.seed}
     name = f"mpharness: {describe.library(start)}" + (f", {describe.layout(start)}" if start else "")
-    write_junit(file, name, lambda: _entries(tally, records()), seconds=end.seconds, properties=properties)
+    write_junit(file, name, lambda: _entries(tally, batches()), seconds=end.seconds, properties=properties)
 
 
-def _entries(tally: Tally, records: Iterable[Record]) -> Iterator[Entry]:
+def _entries(tally: Tally, batches: Iterable[Cases]) -> Iterator[Entry]:
     waiting: dict[str | None, list[Finding]] = {}
     for finding in (*tally.failures.kept, *tally.notes.kept):
         waiting.setdefault(finding.case, []).append(finding)
 
-    for batch in records:
-        if not isinstance(batch, Cases):
-            continue
+    for batch in batches:
         seconds = batch.seconds / max(len(batch.passed) + len(batch.failed), 1)
         for case in batch.failed:
             yield _judged(Entry(_class(case), case, seconds=seconds), waiting.pop(case, ()), tally, True)

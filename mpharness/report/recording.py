@@ -3,10 +3,11 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from itertools import islice
 
 from mpharness.report.files import Target
-from mpharness.report.journal import HEADER, encode, read
-from mpharness.spec.records import Record
+from mpharness.report.journal import HEADER, encode, read_batches
+from mpharness.spec.records import Cases, Record
 
 
 class _File:
@@ -14,7 +15,6 @@ class _File:
 
     def __init__(self, descriptor: int, path: str) -> None:
         self.descriptor, self.path = descriptor, path
-        self.records = 0
         self.broken = False
 
     def write(self, line: str) -> None:
@@ -32,8 +32,9 @@ class Recording:
         self._readable: _File | None = None
         self._spare: str | None = None
         self._needed_again = "junit" in targets
-        self._held: list[Record] = []
-        """What the reports need again, and no file took."""
+        self._on_disk = 0
+        self._held: list[Cases] = []
+        """The batches that JUnit needs again, and that no file took."""
 
         if journal := targets.get("journal"):
             try:
@@ -52,8 +53,10 @@ class Recording:
     def append(self, record: Record) -> None:
         if self._files:
             self._write(encode(record))
+        if not isinstance(record, Cases):
+            return
         if self._readable and not self._readable.broken:
-            self._readable.records += 1
+            self._on_disk += 1
         elif self._needed_again:
             self._held.append(record)
 
@@ -66,10 +69,9 @@ class Recording:
                 file.broken = True
                 self._complain(file.path, error)
 
-    def records(self) -> Iterator[Record]:
+    def batches(self) -> Iterator[Cases]:
         if self._readable:
-            written = range(self._readable.records)
-            yield from (record for _, record in zip(written, read(self._readable.path), strict=False))
+            yield from islice(read_batches(self._readable.path), self._on_disk)
         yield from self._held
 
     def close(self, *, keep: bool) -> str | None:
@@ -78,7 +80,7 @@ class Recording:
             with suppress(OSError):
                 os.close(self._files.pop().descriptor)
         spare, self._spare = self._spare, None
-        if spare and not (keep and self._readable and self._readable.records):
+        if spare and not (keep and self._readable and (self._on_disk or not self._readable.broken)):
             with suppress(OSError):
                 os.unlink(spare)
             return None

@@ -8,14 +8,14 @@ from typing import Self, TextIO
 
 from mpharness.report.console import Console
 from mpharness.report.files import Target, targets
-from mpharness.report.journal import read
+from mpharness.report.journal import read, read_batches
 from mpharness.report.recording import Recording
 from mpharness.report.tally import Tally
 from mpharness.report.terminal import Terminal
 from mpharness.spec.errors import UsageError
 from mpharness.spec.findings import Verdict
 from mpharness.spec.options import Outputs
-from mpharness.spec.records import End, Record
+from mpharness.spec.records import Cases, End, Record
 
 
 class Reporter:
@@ -48,7 +48,7 @@ class Reporter:
         recording = self._record(End(verdict=verdict, seconds=round(time.monotonic() - self._began, 3)))
         # The reports go first: whoever reads the terminal may have stopped, and a launcher may not wait.
         self._console.status("")
-        lost = _write_reports(self._targets, self._tally, recording.records)
+        lost = _write_reports(self._targets, self._tally, recording.batches)
         for message in lost:
             _warn(message)
         self._close(keep=bool(lost))
@@ -78,15 +78,15 @@ def render(journal: str, outputs: Outputs, stream: TextIO | None = None) -> Verd
             raise UsageError(f"{target.option} would overwrite the journal {journal}. Name another file")
     piped = None if os.path.isfile(journal) else list(read(journal))
 
-    def records() -> Iterable[Record]:
-        return read(journal) if piped is None else piped
+    def batches() -> Iterable[Cases]:
+        return read_batches(journal) if piped is None else (r for r in piped if isinstance(r, Cases))
 
     tally = Tally()
     terminal = Terminal(tally, _console(stream, found), live=False)
-    for record in records():
+    for record in read(journal) if piped is None else piped:
         tally.add(record)
         terminal.show(record)
-    lost = _write_reports(found, tally, records)
+    lost = _write_reports(found, tally, batches)
     terminal.summarise()
     if lost:
         raise UsageError("; ".join(lost))
@@ -109,7 +109,7 @@ def _warn(message: str) -> None:
 
 
 def _write_reports(
-    found: dict[str, Target], tally: Tally, records: Callable[[], Iterable[Record]]
+    found: dict[str, Target], tally: Tally, batches: Callable[[], Iterable[Cases]]
 ) -> list[str]:
     """What went wrong with each that could not be written."""
     lost = []
@@ -125,7 +125,7 @@ def _write_reports(
                 elif name == "junit":
                     from mpharness.report.junit_report import write_run
 
-                    write_run(file, tally, records)
+                    write_run(file, tally, batches)
                 else:
                     from mpharness.report.html_report import write_html
 

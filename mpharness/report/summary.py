@@ -3,7 +3,6 @@
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
-from statistics import median
 
 from mpharness.report import describe
 from mpharness.report.console import WIDTH, Line, Tone, Toned
@@ -137,8 +136,8 @@ def _leaks(tally: Tally) -> Iterator[Line]:
 def _links(tally: Tally) -> Iterator[Line]:
     if not tally.links:
         return
-    speeds = [link[2] for link in tally.links]
-    spread = f"{min(speeds):.3g} to {max(speeds):.3g} GB/s, median {median(speeds):.3g}"
+    speeds = sorted(link[2] for link in tally.links)
+    spread = f"{speeds[0]:.3g} to {speeds[-1]:.3g} GB/s, median {speeds[len(speeds) // 2]:.3g}"
     yield Toned(f"{several(len(speeds), 'link')}: {spread}", "title")
     ranks = sorted({rank for link in tally.links for rank in link[:2]})
     if len(ranks) <= _MATRIX:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 
-from mpharness.report.causes import Cause, Features, features
+from mpharness.report.causes import Cause, Passed, features
 from mpharness.spec.collectives import COLLECTIVES
 from mpharness.spec.dtypes import DTYPES
 from mpharness.spec.findings import Finding, Verdict, verdict_of
@@ -162,8 +162,8 @@ class Tally:
         return shrunk.replay if shrunk else self.original_replay(finding)
 
     @cached_property
-    def _passed(self) -> list[tuple[Features, int]]:
-        return [found for case in self._sample if (found := features(case))]
+    def _passed(self) -> Passed:
+        return Passed(self._sample)
 
     @cached_property
     def _shrunk_findings(self) -> list[Finding]:

@@ -7,17 +7,79 @@ from pathlib import Path
 from typing import NamedTuple
 from xml.etree import ElementTree
 
+from hypothesis import strategies as st
+
 from mpharness.report.reporter import Reporter
 from mpharness.spec.cases import PLACEMENTS, Case
 from mpharness.spec.collectives import COLLECTIVES
 from mpharness.spec.findings import Finding
 from mpharness.spec.options import Outputs
-from mpharness.spec.records import Cases, Library, Start
+from mpharness.spec.records import (
+    Cases,
+    Curve,
+    End,
+    Library,
+    Links,
+    Shrunk,
+    Speed,
+    Start,
+    Table,
+    Timing,
+    Trait,
+)
 
 FIXTURE = Path(__file__).with_name("format-1.jsonl")
 CASE = "allreduce-avg-float32-4097-outofplace"
 OTHER = "broadcast-int8-3-inplace"
 COMMAND = "mpharness --np 2 -g 2 --seed 0"
+
+_text = st.text(st.characters() | st.sampled_from('\0\x1b\n\r\x9b\ud800\uffff<&"]'), max_size=8)
+_id = st.sampled_from([CASE, OTHER]) | _text
+_number = st.integers(0, 5) | st.integers(0, 2**40)
+_real = st.floats(0, 1e12) | st.sampled_from([float("inf"), float("nan")])
+
+
+def _many(each):
+    return st.lists(each, max_size=4).map(tuple)
+
+
+_speed = st.none() | st.builds(Speed, microseconds=_real, algbw=_real, busbw=_real, wrong=_number)
+_reasons = st.dictionaries(_text, _many(_id), max_size=2)
+records = st.one_of(
+    st.builds(
+        Start,
+        backend=st.builds(Library, name=_text),
+        ranks=_number,
+        planned=_number,
+        strict=...,
+        command=_text,
+        job=st.sampled_from(["check", "bench"]),
+        remarks=_many(_text),
+    ),
+    st.builds(Cases, passed=_many(_id), failed=_many(_id), skipped=_reasons, disabled=_reasons),
+    st.builds(
+        Finding,
+        message=_text,
+        case=st.none() | _id,
+        note=...,
+        host=_text,
+        cause=_text,
+        detail=_text,
+        rank=st.none() | _number,
+        ranks=_many(_number),
+        checked=st.none() | _number,
+        histogram=_many(_number),
+    ),
+    st.builds(Shrunk, case=_id, smallest=_id, replay=_text),
+    st.builds(Trait, topic=_text, behaviour=_text, scope=_text),
+    st.builds(Table, name=_text, columns=_many(_text), rows=_many(_many(_text | _number | st.none()))),
+    st.builds(
+        Curve, cycle=_text, samples=_many(st.tuples(_number, _number)), growth=_real, smallest_seen=_real
+    ),
+    st.builds(Links, links=_many(st.tuples(_number, _number, _real, _number))),
+    st.builds(Timing, collective=_text, size=_number, outofplace=_speed, inplace=_speed),
+    st.builds(End, seconds=_real),
+)
 
 
 def start(**fields):

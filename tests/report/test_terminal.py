@@ -1,0 +1,116 @@
+import io
+import time
+
+import pytest
+
+from mpharness.report.journal import read
+from mpharness.report.reporter import Reporter
+from mpharness.spec.dtypes import DTYPES
+from mpharness.spec.options import Outputs
+from mpharness.spec.records import Cases, Speed, Timing
+from tests.report.runs import CASE, COMMAND, FIXTURE, OTHER, cases, finding, report, run_of, start
+
+
+class Screen(io.StringIO):
+    def isatty(self):
+        return True
+
+
+def shown(run, stream):
+    with Reporter(Outputs(), stream) as reporter:
+        for record in run:
+            reporter.add(record)
+        reporter.finish()
+    return stream.getvalue()
+
+
+def test_the_first_failure_is_shown_as_it_comes_with_all_that_a_bug_report_needs():
+    stream = io.StringIO()
+    with Reporter(Outputs(), stream) as reporter:
+        for record in (start(), finding(), finding(OTHER)):
+            reporter.add(record)
+    facts = (
+        "rank 3 on node1, GPU 1",
+        "[4096] expected 0.25, got -7.5; 1 of 4097",
+        f"{COMMAND} --case {CASE}",
+    )
+    assert [fact for fact in facts if fact not in stream.getvalue()] == []
+    assert OTHER not in stream.getvalue()
+
+
+def test_thousands_of_failures_in_every_dtype_fit_one_screen_and_the_library_is_first_and_last():
+    lines = shown(run_of(cases(DTYPES, [1, 2]), lambda case: case.op), io.StringIO()).splitlines()
+    assert len(lines) < 45
+    assert max(map(len, lines)) <= 100
+    assert "nccl 2.28.9" in lines[0]
+    assert "nccl 2.28.9" in lines[-1]
+
+
+def test_the_grid_marks_the_cell_that_failed():
+    run = run_of(cases(counts=[1]), lambda case: (case.collective, case.dtype) == ("gather", "float16"))
+    rows = {line.split()[0]: line.split()[1:] for line in shown(run, io.StringIO()).splitlines() if line}
+    assert rows["8"] == ["16", "32", "cases"]
+    assert (rows["gather"], rows["reduce"]) == ([".", "F", ".", "12"], [".", ".", ".", "36"])
+
+
+def test_many_causes_are_not_all_dumped():
+    run = [start(), *(finding(cause=f"cause {number}", detail="line\n" * 999) for number in range(2000))]
+    assert len(shown(run, io.StringIO()).splitlines()) < 1000
+
+
+@pytest.mark.parametrize(
+    ("env", "bar", "colour"),
+    [({}, True, True), ({"NO_COLOR": "1"}, True, False), ({"OMPI_COMM_WORLD_SIZE": "2"}, False, False)],
+)
+def test_a_bar_and_colours_are_for_a_real_terminal(monkeypatch, env, bar, colour):
+    monkeypatch.setattr("os.environ", env)
+    text = shown([start(planned=2), Cases(passed=(CASE,))], Screen())
+    assert ("[############............] 1 of 2 cases" in text, "\r" in text) == (bar, bar)
+    assert ("\x1b[0m" in text) == colour
+
+
+def test_a_log_gets_sparse_plain_lines(monkeypatch):
+    clock = iter(range(10_000))
+    monkeypatch.setattr(time, "monotonic", lambda: next(clock))
+    text = shown([start(planned=600), *[Cases(passed=(CASE,))] * 600], io.StringIO())
+    assert 10 <= text.count("of 600 cases") <= 20
+    assert "\x1b" not in text
+
+
+def test_text_that_the_terminal_cannot_encode_is_escaped():
+    stream = io.TextIOWrapper(io.BytesIO(), "ascii")
+    with Reporter(Outputs(), stream) as reporter:
+        reporter.add(finding(host="n\xf6de\x1b[2J"))
+    assert rb"n\xf6de\x1b[2J" in stream.buffer.getvalue()
+
+
+def test_bench_prints_the_columns_of_nccl_tests_and_comments_out_the_rest():
+    speeds = (
+        Speed(microseconds=123456.7, algbw=10.0, busbw=15.0, wrong=0),
+        Speed(microseconds=8.0, algbw=2.0, busbw=3.0, wrong=5),
+    )
+    row = {"size": 1024, "count": 512, "dtype": "float16", "op": None, "root": None}
+    timing = Timing(collective="allgather", **row, outofplace=speeds[0], inplace=speeds[1])
+    lines = shown([start(job="bench"), timing, finding(detail="a\nb")], io.StringIO()).splitlines()
+    assert [line for line in lines if not line.startswith("#")] == [
+        "        1024           512      half    none      -1   123457   10.00   15.00       0"
+        "     8.00    2.00    3.00       5"
+    ]
+    assert "# Out of bounds values : 1 FAILED" in lines
+    assert "# Avg bus bandwidth    : 9" in lines
+
+
+def test_the_summary_shows_every_kind_of_record(tmp_path):
+    text = " ".join(report(tmp_path, read(FIXTURE)).text.split())
+    expected = (
+        "2 ranks share each GPU",
+        "Skipped 1 the backend has no int16",
+        "Disabled 1 slow on this fabric",
+        "integer overflow saturates (uint8, int8)",
+        "NVLS no 0 0 needs NVSwitch",
+        "host heap leaks on rank 1: +16 KiB a cycle",
+        "4 KiB (host heap)",
+        "4.25!",
+        "rank 0 on node1, GPU 1; also ranks 1, 2, 3",
+    )
+    assert [phrase for phrase in expected if phrase not in text] == []
