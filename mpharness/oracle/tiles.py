@@ -13,7 +13,8 @@ from mpharness.spec.evidence import TILE
 
 Bytes = NDArray[np.uint8]
 Bits = NDArray[np.unsignedinteger[Any]]
-Hashed = TypeVar("Hashed", int, NDArray[np.uint64])
+Hashed = TypeVar("Hashed", int, NDArray[Any])
+"""One number, or an array of uint64."""
 
 ROW = 256 * TILE
 """Bytes in a palette's row."""

@@ -1,0 +1,76 @@
+"""What the host's memory and a GPU's have in common."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, NamedTuple
+
+from mpharness.oracle.tiles import Pattern
+from mpharness.spec.collectives import Segment
+from mpharness.spec.evidence import Evidence
+
+Role = Literal["output", "doubtful", "input", "scalar", "unused", "before", "after"]
+"""`doubtful` is an output held to bounds that give notes only. `before` and `after` are guards."""
+
+
+class Region(NamedTuple):
+    """One allocation. It is freed when the last reference to it goes."""
+
+    address: int
+    size: int
+    array: Any
+    """Its bytes, as a NumPy or CuPy array of uint8."""
+
+
+class Span(NamedTuple):
+    """A stretch of memory, and the pattern that it is filled from or must hold."""
+
+    region: Region
+    start: int
+    size: int
+    """In bytes, as is `start`. Never 0."""
+    pattern: Pattern
+    key: int
+    role: Role = "output"
+    buffer: str = "recv"
+    """`send`, `recv`, or in place `inplace`."""
+    segment: Segment | None = None
+
+
+class Results(NamedTuple):
+    """Of the checks since the last collection, which are numbered from 0."""
+
+    wrong: dict[int, Evidence]
+    digests: Sequence[int]
+    """Where a pattern has slack, equal for equal contents at any alignment."""
+
+
+class Memory(ABC):
+    """One rank's memory. Fills and checks are queued on its stream, where it has one."""
+
+    stream: Any = None
+    """A CuPy stream, which scenarios may swap for another."""
+    checks = 0
+    """How many spans await collection."""
+
+    @abstractmethod
+    def allocate(self, size: int) -> Region:
+        """Aligned to 256 bytes at least. Raises MemoryError."""
+
+    @abstractmethod
+    def room(self) -> int:
+        """Bytes that are free."""
+
+    @abstractmethod
+    def fill(self, spans: Sequence[Span], mark: int = 0) -> None:
+        """The spans must not overlap. `mark` tells the watcher how far a GPU has come."""
+
+    @abstractmethod
+    def check(self, spans: Sequence[Span], mark: int = 0) -> None: ...
+
+    @abstractmethod
+    def wait(self, idle: Callable[[], None]) -> None:
+        """For all that is queued on `stream`, calling `idle` now and then."""
+
+    @abstractmethod
+    def collect(self) -> Results:
+        """After `wait`."""

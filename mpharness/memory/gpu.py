@@ -1,0 +1,195 @@
+"""Filling and checking a GPU's memory with the kernels in `kernels.cu`."""
+
+import struct
+import time
+from collections.abc import Callable, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import cupy
+import numpy as np
+from cupy.cuda import runtime
+
+from mpharness.memory.base import Memory, Region, Results, Span
+from mpharness.oracle.tiles import MASK, Bytes, Pattern
+from mpharness.spec.evidence import BINS, TILE, Evidence
+
+_THREADS = 256
+_BLOCK_BYTES = 32 << 10
+_MAX_SPANS = 20
+
+_SPAN = struct.Struct("QQQQQIBBBx")
+_LAUNCH = struct.Struct("QQQQ")
+_EVIDENCE = np.dtype(
+    [(name, "u8") for name in ("wrong", "digest", "first_inverted", "last", "bits", "lock")]
+    + [("histogram", "u8", BINS), ("tile", "u1", TILE)]
+)
+
+_PAGE = 8192
+"""Records of evidence that are allocated at a time."""
+_ROWS_KEPT = 256 << 20
+"""Bytes of patterns that may stay on the GPU between batches."""
+
+
+def kernel_source() -> str:
+    sizes = {
+        "THREADS": _THREADS,
+        "BLOCK_BYTES": _BLOCK_BYTES,
+        "MAX_SPANS": _MAX_SPANS,
+        "TILE": TILE,
+        "BINS": BINS,
+    }
+    defines = "".join(f"#define {name} {value}\n" for name, value in sizes.items())
+    return defines + Path(__file__).with_name("kernels.cu").read_text()
+
+
+@cache
+def _kernels(device: int) -> tuple[Any, Any]:
+    module = cupy.RawModule(code=kernel_source())
+    return module.get_function("fill").kernel, module.get_function("check").kernel
+
+
+@cache
+def _pinned(address: int, size: int) -> int:
+    """Where every GPU can write to these pages of the host."""
+    runtime.hostRegister(address, size, 3)  # cudaHostRegisterPortable | cudaHostRegisterMapped
+    return int(runtime.pointerGetAttributes(address).devicePointer)
+
+
+class GpuMemory(Memory):
+    def __init__(self, device: int, markers: tuple[int, int] | None = None, slot: int = 0) -> None:
+        """`markers` is the address and size of whole pages. Kernels write marks to the `slot`-th uint64."""
+        self.device = device
+        runtime.setDevice(device)
+        self.stream = cupy.cuda.Stream(non_blocking=True)
+        # Copies have a stream of their own, so that waiting for one never means waiting for a collective.
+        self._copies = cupy.cuda.Stream(non_blocking=True)
+        self._marker = _pinned(*markers) + 8 * slot if markers else 0
+        self._fill, self._check = _kernels(device)
+        self._launch = np.zeros(1, [("bytes", "u1", _LAUNCH.size + _MAX_SPANS * _SPAN.size)])
+        self._launch_bytes = self._launch.view(np.uint8).data
+        self._rows: dict[Pattern, tuple[int, int]] = {}
+        self._uploads: list[Any] = []
+        self._uploaded = 0
+        self._pages: list[Any] = []
+        self._shapes: list[Span] = []
+        # CUDA loads a kernel at its first launch, which may wait for a collective that is waiting for us.
+        warm = Span(self.allocate(TILE), 0, 1, Pattern(np.zeros(1, np.uint8), tiled=False), 0)
+        self.fill([warm])
+        self.check([warm])
+        self.stream.synchronize()
+        self.collect()
+
+    def allocate(self, size: int) -> Region:
+        runtime.setDevice(self.device)
+        try:
+            return self.region(cupy.cuda.Memory(size))
+        except (runtime.CUDARuntimeError, OverflowError) as error:
+            raise MemoryError(str(error)) from None
+
+    @staticmethod
+    def region(memory: Any) -> Region:
+        """Of any of CuPy's kinds of memory."""
+        return Region(
+            memory.ptr, memory.size, cupy.ndarray(memory.size, np.uint8, cupy.cuda.MemoryPointer(memory, 0))
+        )
+
+    def room(self) -> int:
+        runtime.setDevice(self.device)
+        return int(runtime.memGetInfo()[0])
+
+    def fill(self, spans: Sequence[Span], mark: int = 0) -> None:
+        runtime.setDevice(self.device)
+        for start in range(0, len(spans), _MAX_SPANS):
+            self._start(self._fill, spans[start : start + _MAX_SPANS], mark, 0)
+
+    def check(self, spans: Sequence[Span], mark: int = 0) -> None:
+        runtime.setDevice(self.device)
+        self._shapes += spans
+        start = 0
+        while start < len(spans):
+            page, used = divmod(self.checks, _PAGE)
+            if page == len(self._pages):
+                self._pages.append(cupy.cuda.Memory(_PAGE * _EVIDENCE.itemsize))
+                runtime.memsetAsync(self._pages[page].ptr, 0, self._pages[page].size, self._copies.ptr)
+                self._copies.synchronize()
+            some = spans[start : start + min(_MAX_SPANS, _PAGE - used)]
+            self._start(self._check, some, mark, self._pages[page].ptr + used * _EVIDENCE.itemsize)
+            start += len(some)
+            self.checks += len(some)
+
+    def wait(self, idle: Callable[[], None]) -> None:
+        """Polling leaves room to ask the library for its asynchronous errors."""
+        runtime.setDevice(self.device)
+        patient_until = time.monotonic() + 0.002
+        while not self.stream.done:
+            if time.monotonic() > patient_until:
+                idle()
+                time.sleep(0.0001)
+
+    def collect(self) -> Results:
+        runtime.setDevice(self.device)
+        records = np.empty(self.checks, _EVIDENCE)
+        for page, start in zip(self._pages, range(0, self.checks, _PAGE), strict=False):
+            part = records[start : start + _PAGE]
+            runtime.memcpyAsync(
+                part.ctypes.data, page.ptr, part.nbytes, runtime.memcpyDeviceToHost, self._copies.ptr
+            )
+            runtime.memsetAsync(page.ptr, 0, part.nbytes, self._copies.ptr)
+        self._copies.synchronize()
+
+        wrong = {int(n): _evidence(records[n], self._shapes[n]) for n in np.flatnonzero(records["wrong"])}
+        self.checks, self._shapes = 0, []
+        if self._uploaded > _ROWS_KEPT:
+            self._rows, self._uploads, self._uploaded = {}, [], 0
+        return Results(wrong, records["digest"].tolist())
+
+    def _start(self, kernel: Any, spans: Sequence[Span], mark: int, evidence: int) -> None:
+        launch, rows, pack = self._launch_bytes, self._rows, _SPAN.pack_into
+        _LAUNCH.pack_into(launch, 0, mark and self._marker, mark, evidence, len(spans))
+        at, blocks = _LAUNCH.size, 0
+        for region, start, size, pattern, key, _, _, _ in spans:
+            row, slack = rows.get(pattern) or self._upload(pattern)
+            address = region.address + start
+            pack(
+                launch,
+                at,
+                address,
+                size,
+                row,
+                slack,
+                key,
+                blocks,
+                pattern.width,
+                pattern.floating,
+                pattern.tiled,
+            )
+            at += _SPAN.size
+            blocks += -(-size // _BLOCK_BYTES)
+        kernel((blocks,), (_THREADS,), (self._launch,), stream=self.stream)
+
+    def _upload(self, pattern: Pattern) -> tuple[int, int]:
+        self._rows[pattern] = (
+            self._copy(pattern.row),
+            0 if pattern.slack is None else self._copy(pattern.slack),
+        )
+        self._copies.synchronize()
+        return self._rows[pattern]
+
+    def _copy(self, row: Bytes) -> int:
+        row = np.ascontiguousarray(row)
+        target = cupy.cuda.alloc(row.nbytes + 16)  # The kernels read whole vectors.
+        runtime.memcpyAsync(
+            target.ptr, row.ctypes.data, row.nbytes, runtime.memcpyHostToDevice, self._copies.ptr
+        )
+        self._uploads.append(target)
+        self._uploaded += row.nbytes
+        return int(target.ptr)
+
+
+def _evidence(record: Any, span: Span) -> Evidence:
+    first = int(record["first_inverted"]) ^ MASK
+    tile = record["tile"][: span.size - first * span.pattern.width // TILE * TILE].tobytes()
+    histogram = tuple(record["histogram"].tolist())
+    return Evidence(int(record["wrong"]), first, int(record["last"]), int(record["bits"]), histogram, tile)

@@ -1,0 +1,185 @@
+"""Filling and checking the host's memory with NumPy, in pieces that stay in the processor's cache."""
+
+import mmap
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mpharness.memory.base import Memory, Region, Results, Span
+from mpharness.oracle.tiles import (
+    MASK,
+    ROW,
+    UNSIGNED,
+    Bits,
+    Bytes,
+    ordered,
+    position,
+    rotation,
+    scramble,
+    tile_start,
+)
+from mpharness.spec.evidence import BINS, TILE, Evidence
+
+_PIECE = 128 << 10
+_STRETCH = 32 * _PIECE
+"""Bytes whose tiles are hashed at once."""
+
+_TILES = np.arange(_STRETCH // TILE, dtype=np.uint64)
+_SCRAMBLED = scramble(_TILES)
+_WEIGHTS = scramble(_SCRAMBLED) | 1
+
+Positions = NDArray[np.int64]
+
+
+def _positions(key: int, start: int, size: int) -> Positions:
+    tiles = -(-size // TILE)
+    scrambled = scramble(_TILES[:tiles] + start // TILE) if start else _SCRAMBLED[:tiles]
+    return position(scrambled, key).view(np.int64)
+
+
+def _tiles(row: Bytes, key: int) -> Bytes:
+    start = rotation(key)
+    return row[start : start + ROW].reshape(-1, TILE)
+
+
+class _Scratch:
+    """One piece of cache-sized memory, seen in the several ways that are quick."""
+
+    def __init__(self) -> None:
+        self.text = bytearray(_PIECE)
+        self.bytes: Bytes = np.frombuffer(self.text, np.uint8)
+        self._tiles = self.bytes.reshape(-1, TILE)
+
+    def load(self, row: Bytes, key: int, positions: Positions | None, start: int, size: int) -> Bytes:
+        if positions is None:
+            self.bytes[:size] = row[start : start + size]
+        else:
+            _tiles(row, key).take(positions, 0, self._tiles[: len(positions)], "clip")
+        return self.bytes[:size]
+
+
+class HostMemory(Memory):
+    def __init__(self, filling: Callable[[], object] = int, checking: Callable[[], object] = int) -> None:
+        """One or the other is called every few MiB, so that a large buffer is not taken for a hang."""
+        self._filling, self._checking = filling, checking
+        self._low, self._slack, self._above = _Scratch(), _Scratch(), _Scratch()
+        self._flags = np.empty(_PIECE, np.bool_)
+        self._wrong: dict[int, Evidence] = {}
+        self._digests: list[int] = []
+
+    def allocate(self, size: int) -> Region:
+        try:
+            pages = mmap.mmap(-1, size, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+        except (OSError, OverflowError) as error:
+            raise MemoryError(str(error)) from None
+        with suppress(OSError):
+            pages.madvise(mmap.MADV_HUGEPAGE)
+        array = np.frombuffer(pages, np.uint8)
+        return Region(array.ctypes.data, size, array)
+
+    def room(self) -> int:
+        import psutil
+
+        free: int = psutil.virtual_memory().available
+        with suppress(OSError, ValueError):  # A container's limit, unless it is "max".
+            free = min(free, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+        return free
+
+    def fill(self, spans: Sequence[Span], mark: int = 0) -> None:
+        for region, start, size, pattern, key, _, _, _ in spans:
+            memory, row = region.array, pattern.row
+            whole = size - size % TILE if size > TILE and pattern.tiled else 0
+            for done in range(0, whole, _STRETCH):
+                length = min(whole - done, _STRETCH)
+                target = memory[start + done : start + done + length].reshape(-1, TILE)
+                _tiles(row, key).take(_positions(key, done, length), 0, target, "clip")
+                if done:
+                    self._filling()
+            if whole < size:
+                source = tile_start(pattern, key, whole // TILE)
+                memory[start + whole : start + size] = row[source : source + size - whole]
+
+    def check(self, spans: Sequence[Span], mark: int = 0) -> None:
+        for span in spans:
+            region, start, size, pattern, key, _, _, _ = span
+            digest = 0
+            if pattern.slack is not None:
+                digest = self._check_between(span, pattern.slack)
+            elif size > TILE:
+                self._check_equal(span)
+            else:
+                source = tile_start(pattern, key, 0)
+                if (
+                    region.array[start : start + size].tobytes()
+                    != pattern.row[source : source + size].tobytes()
+                ):
+                    self._check_equal(span)
+            self._digests.append(digest)
+            self.checks += 1
+
+    def wait(self, idle: Callable[[], None]) -> None:
+        idle()
+
+    def collect(self) -> Results:
+        results = Results(self._wrong, self._digests)
+        self._wrong, self._digests, self.checks = {}, [], 0
+        return results
+
+    def _pieces(self, span: Span) -> Iterator[tuple[int, Bytes, Positions | None]]:
+        """Each piece's place in the span, its bytes, and the positions of its tiles in the pattern."""
+        memory = span.region.array[span.start : span.start + span.size]
+        for stretch in range(0, span.size, _STRETCH):
+            size = min(span.size - stretch, _STRETCH)
+            positions = _positions(span.key, stretch, size) if span.pattern.tiled else None
+            for done in range(0, size, _PIECE):
+                own = None if positions is None else positions[done // TILE : (done + _PIECE) // TILE]
+                yield stretch + done, memory[stretch + done : stretch + done + _PIECE], own
+            if stretch:
+                self._checking()
+
+    def _check_equal(self, span: Span) -> None:
+        for done, actual, positions in self._pieces(span):
+            due = self._low.load(span.pattern.row, span.key, positions, done, len(actual))
+            if not self._low.text.startswith(actual.data):  # This is memcmp.
+                element = UNSIGNED[span.pattern.width]
+                self._keep(span, done, actual, due.view(element), actual.view(element) != due.view(element))
+
+    def _check_between(self, span: Span, slack_row: Bytes) -> int:
+        pattern, digest = span.pattern, 0
+        element = UNSIGNED[pattern.width]
+        for done, actual, positions in self._pieces(span):
+            size = len(actual)
+            low = self._low.load(pattern.row, span.key, positions, done, size).view(element)
+            slack = self._slack.load(slack_row, span.key, positions, done, size).view(element)
+            above = self._above.bytes[:size].view(element)
+            values = ordered(actual.view(element), above) if pattern.floating else actual.view(element)
+            np.subtract(values, low, above)
+            wrong = np.greater(above, slack, self._flags[: len(above)])
+            if np.count_nonzero(wrong):
+                self._keep(span, done, actual, ordered(low) if pattern.floating else low, wrong)
+
+            words = -(-size // 8)
+            self._above.bytes[size : 8 * words] = 0
+            weighted = self._above.bytes[: 8 * words].view(np.uint64).dot(_WEIGHTS[:words])
+            digest = scramble(digest + int(weighted) & MASK)
+        return digest
+
+    def _keep(self, span: Span, done: int, actual: Bytes, lowest: Bits, flags: NDArray[np.bool_]) -> None:
+        """Add one piece's wrong elements to the span's evidence."""
+        width = span.pattern.width
+        places = np.flatnonzero(flags)
+        first, last = int(places[0]) + done // width, int(places[-1]) + done // width
+        bits = int(np.bitwise_or.reduce((actual.view(lowest.dtype) ^ lowest) * flags))
+        edges = -(np.arange(BINS + 1) * -(span.size // width) // BINS) - done // width
+        histogram = np.diff(np.searchsorted(places, edges))
+        if before := self._wrong.get(self.checks):
+            histogram += before.histogram
+            first, bits, tile = before.first, bits | before.bits, before.tile
+        else:
+            start = int(places[0]) * width // TILE * TILE
+            tile = actual[start : start + TILE].tobytes()
+        bins = tuple(histogram.tolist())
+        self._wrong[self.checks] = Evidence(sum(bins), first, last, bits, bins, tile)

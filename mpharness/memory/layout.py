@@ -1,0 +1,155 @@
+"""Where one rank's buffers lie for one call, between guards, and what they hold before and after it."""
+
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mpharness.memory.base import Region, Span
+from mpharness.oracle.palette import Palette
+from mpharness.oracle.tiles import Pattern, block_key
+from mpharness.spec.cases import Case
+from mpharness.spec.collectives import COLLECTIVES, REDUCED, Shape
+from mpharness.spec.dtypes import DTYPES, DType
+from mpharness.spec.evidence import TILE
+
+GUARD = TILE
+_ALIGNMENT = 256
+
+
+class Buffer(NamedTuple):
+    """What a backend hands to its library."""
+
+    region: Region
+    start: int
+    """Bytes into the region."""
+    length: int
+    """Elements."""
+    dtype: DType
+
+    @property
+    def address(self) -> int:
+        return self.region.address + self.start
+
+    @property
+    def raw(self) -> Any:
+        """Its bytes, as a NumPy or CuPy array of uint8."""
+        return self.region.array[self.start : self.start + self.length * self.dtype.width]
+
+    @property
+    def array(self) -> Any:
+        """Its elements, as a NumPy or CuPy array."""
+        if self.dtype.kind == "float" and self.dtype.width < 4:
+            import ml_dtypes  # noqa: F401  It teaches NumPy the names of the small floats.
+        return self.raw.view(self.dtype.storage)
+
+
+class Layout(NamedTuple):
+    rank: int
+    shape: Shape
+    send: Buffer
+    recv: Buffer
+    inplace: bool
+    """Whether this rank has one buffer. Off the root, Gather and Scatter have two even in place."""
+    scalar_at: int
+    """Bytes into the region, or 0 if PreMulSum's scalar is not in this memory."""
+    end: int
+    """Where the next call's buffers may start."""
+
+
+def footprint(call: Case, size: int) -> int:
+    """Bytes that suffice for any rank's layout."""
+    collective, width = COLLECTIVES[call.collective], DTYPES[call.dtype].width
+    largest = call.largest_buffer(size)
+    if collective.per_rank and collective.name not in ("alltoall", "alltoallv"):
+        other = 0 if call.placement == "inplace" and not collective.rooted else call.elements * width
+    else:
+        other = 0 if call.placement == "inplace" and not collective.ragged else largest
+    return largest + other + 6 * call.offset * width + 3 * (2 * GUARD + _ALIGNMENT)
+
+
+def lay_out(call: Case, rank: int, size: int, region: Region, start: int, result_first: bool) -> Layout:
+    """Above 0, the offset is taken once, twice or three times, by rank and buffer."""
+    dtype = DTYPES[call.dtype]
+    width = dtype.width
+    shape = COLLECTIVES[call.collective].shape(call.elements, rank, size, call.root)
+    send_length, recv_length, inputs, outputs, send_at, recv_at = shape
+    inplace = call.placement == "inplace" and (send_length == recv_length or bool(inputs and outputs))
+
+    send = start + GUARD + call.offset * width * (1 + rank % 3)
+    if inplace:
+        end = send + max(send_length, recv_length) * width + GUARD
+        send, recv = send + send_at * width, send if result_first else send + recv_at * width
+    else:
+        recv = (
+            _aligned(send + send_length * width + GUARD) + GUARD + call.offset * width * (1 + (rank + 1) % 3)
+        )
+        end = recv + recv_length * width + GUARD
+    end = _aligned(end)
+    scalar_at = end if call.device_scalar else 0
+    buffers = Buffer(region, send, send_length, dtype), Buffer(region, recv, recv_length, dtype)
+    return Layout(rank, shape, *buffers, inplace, scalar_at, end + _ALIGNMENT if scalar_at else end)
+
+
+def _aligned(place: int) -> int:
+    return -(-place // _ALIGNMENT) * _ALIGNMENT
+
+
+@lru_cache(4096)
+def _literal(element: bytes) -> Pattern:
+    return Pattern(np.frombuffer(element, np.uint8), width=len(element), tiled=False)
+
+
+def spans(
+    layout: Layout, palette: Palette, guard: Pattern, key: int, *, reduces: bool, result_first: bool
+) -> tuple[list[Span], list[Span]]:
+    """What to fill before the call, and what to check after it."""
+    rank, shape, (region, send, send_length, dtype), (_, recv, recv_length, _), inplace, scalar_at, _ = layout
+    width = dtype.width
+    send_end, recv_end = send + send_length * width, recv + recv_length * width
+    sender, receiver = ("inplace", "inplace") if inplace else ("send", "recv")
+
+    # What must not change. Each guard has a key of its own, or copying one onto another would pass.
+    kept = []
+    if inplace:
+        buffers = [(sender, min(send, recv), max(send_end, recv_end), True)]
+    else:
+        buffers = [
+            (sender, send, send_end, bool(shape.inputs)),
+            (receiver, recv, recv_end, bool(shape.outputs)),
+        ]
+    for name, start, end, used in buffers:
+        block = -4 if name == "recv" else -7
+        kept.append(Span(region, start - GUARD, GUARD, guard, block_key(key, block, rank), "before", name))
+        kept.append(Span(region, end, GUARD, guard, block_key(key, block + 1, rank), "after", name))
+        if not used and end > start:
+            kept.append(
+                Span(region, start, end - start, guard, block_key(key, block + 2, rank), "unused", name)
+            )
+    if scalar_at:
+        kept.append(Span(region, scalar_at, width, _literal(palette.scalar(rank)), 0, "scalar", "scalar"))
+
+    inputs = {}
+    for segment in shape.inputs:
+        if segment.length:
+            at, own = (
+                send + segment.start * width,
+                block_key(key, segment.block, REDUCED if reduces else rank),
+            )
+            inputs[at] = Span(
+                region, at, segment.length * width, palette.input(segment), own, "input", sender, segment
+            )
+
+    fills, checks = [*kept, *inputs.values()], []
+    for segment in shape.outputs:
+        if segment.length:
+            at, size = recv + segment.start * width, segment.length * width
+            own = block_key(key, segment.block, segment.source)
+            checks.append(Span(region, at, size, palette.expected(segment), own, "output", receiver, segment))
+            if doubtful := palette.doubtful(segment):
+                checks.append(Span(region, at, size, doubtful, own, "doubtful", receiver, segment))
+            if not inputs.pop(at, None):  # In place, an output segment is an input segment or meets none.
+                fills.append(Span(region, at, size, palette.poison(segment), own))
+    if not (inplace and result_first):
+        checks += inputs.values()
+    return fills, checks + kept
