@@ -39,6 +39,8 @@ class Collective(NamedTuple):
     rooted: bool = False
     per_rank: bool = False
     """Its largest buffer holds `count` elements for each rank."""
+    replicated: bool = False
+    """Every rank gets the same reduction."""
     ragged: bool = False
     """Its parts differ in length, from 0 to `count`."""
 
@@ -135,7 +137,7 @@ def _sendrecvv(count: int, rank: int, size: int, root: int) -> Shape:
 COLLECTIVES = {
     collective.name: collective
     for collective in (
-        Collective("allreduce", _allreduce, reduces=True),
+        Collective("allreduce", _allreduce, reduces=True, replicated=True),
         Collective("reduce", _reduce, reduces=True, rooted=True),
         Collective("reducescatter", _reducescatter, reduces=True, per_rank=True),
         Collective("broadcast", _broadcast, rooted=True),

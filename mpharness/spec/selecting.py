@@ -1,0 +1,79 @@
+"""From what the user asked for to the cases of a run, one at a time."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from fnmatch import translate
+from itertools import chain, islice, product
+
+from mpharness.spec.cases import Case
+from mpharness.spec.collectives import COLLECTIVES
+from mpharness.spec.contract import Contract
+from mpharness.spec.data import FILE, applies
+from mpharness.spec.dtypes import DTYPES
+from mpharness.spec.errors import UsageError
+from mpharness.spec.options import Selection
+from mpharness.spec.scenarios import SCENARIOS
+from mpharness.spec.suites import SUITES
+from mpharness.spec.suites.axes import Axes
+
+
+def suites_of(selection: Selection) -> tuple[str, ...]:
+    """Sizes, or a file, with no suite named, mean single calls, as a sweep does in nccl-tests."""
+    if selection.suites:
+        return selection.suites
+    if selection.counts or selection.sizes or FILE in selection.data:
+        return ("collectives",)
+    return tuple(name for name, suite in SUITES.items() if suite.plain)
+
+
+def select(selection: Selection, contract: Contract, size: int) -> Iterator[Case]:
+    """The same in every process. Skipped and disabled cases are among them."""
+    roots = [case.root for case in selection.cases] + ([] if selection.roots == "all" else [*selection.roots])
+    if max(roots, default=0) >= size:
+        raise UsageError(f"there is no root {max(roots)} among {size} ranks. Roots go from 0 to {size - 1}")
+
+    def cases() -> Iterable[Case]:
+        axes = Axes(selection, contract, size)
+        return selection.cases or chain.from_iterable(
+            SUITES[name].cases(axes) for name in suites_of(selection)
+        )
+
+    def under_each_setting() -> Iterator[Case]:
+        names = [name for name, _ in selection.settings]
+        for values in product(*(values for _, values in selection.settings)):
+            named = dict(zip(names, values, strict=True))
+            for case in cases():
+                yield case._replace(settings=tuple(sorted((dict(case.settings) | named).items())))
+
+    part, parts = selection.shard
+    return islice(under_each_setting() if selection.settings else cases(), part - 1, None, parts)
+
+
+def why_skipped(case: Case, contract: Contract, size: int) -> str | None:
+    scenario = SCENARIOS[case.scenario]
+    for feature in scenario.needs:
+        if feature not in contract.features:
+            return f"the backend has no {feature}"
+    if size < scenario.min_ranks:
+        return f"{scenario.name} needs {scenario.min_ranks} ranks"
+    if not applies(
+        case.data, DTYPES[case.dtype].kind, case.op if COLLECTIVES[case.collective].reduces else None
+    ):
+        return f"{case.data} data means nothing for this dtype and op"
+    return contract.lacks(case)
+
+
+def disabler(entries: Iterable[tuple[str, str]]) -> Callable[[str], str | None]:
+    """From shell patterns and their reasons, a function that gives the reason for a case's id, if any."""
+    whole_ids, patterns = {}, []
+    for pattern, reason in entries:
+        if re.search(r"[*?[]", pattern):
+            patterns.append((re.compile(translate(pattern.lower())).match, reason))
+        else:
+            whole_ids[pattern.lower()] = reason
+
+    def reason_for(case_id: str) -> str | None:
+        lowered = case_id.lower()
+        return whole_ids.get(lowered) or next((reason for match, reason in patterns if match(lowered)), None)
+
+    return reason_for if whole_ids or patterns else lambda case_id: None
