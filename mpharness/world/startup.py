@@ -65,4 +65,4 @@ def file_of(function: ctypes._CFuncPtr) -> str:  # type: ignore[name-defined]
     """The shared library that holds a C function."""
     found = (ctypes.c_char_p * 4)()  # Dl_info, whose first field is the path
     ctypes.CDLL(None).dladdr(function, found)
-    return os.path.normpath(os.fsdecode(found[0]))
+    return os.path.normpath(os.fsdecode(found[0] or b""))

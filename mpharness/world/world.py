@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Callable
 from operator import itemgetter
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeVar, cast
 
 from mpi4py import MPI
 
@@ -75,8 +75,11 @@ class World:
         return self._combine(value, merge, 0, None)
 
     def broadcast(self, value: T) -> T:
-        result: T = self.combine(None if self.process else value, _first)
-        return result
+        return cast(T, self.combine(None if self.process else value, _first))
+
+    def broadcast_by_mpi(self, value: T) -> T:
+        """The same through mpi4py alone, as applications share NCCL's unique id."""
+        return cast(T, self._wire.combine(range(self.processes), None if self.process else value, _first))
 
     def barrier(self) -> None:
         self.combine(None, _first)

@@ -1,0 +1,104 @@
+"""What a backend is: the one place that touches the library under test."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from inspect import getfile
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
+
+from mpharness.memory.layout import Buffer
+from mpharness.spec.collectives import Shape
+from mpharness.spec.contract import Contract
+from mpharness.spec.dtypes import DType
+from mpharness.spec.records import Library
+
+if TYPE_CHECKING:
+    from mpharness.world.world import World
+
+
+@dataclass(frozen=True, kw_only=True)
+class Context:
+    """Where a backend finds itself."""
+
+    world: "World"
+    """`world.comm` is an mpi4py communicator of all processes. `world.broadcast` shares a value."""
+    ranks: range
+    """The ranks that this process owns. Process p owns the p-th run of them."""
+    size: int
+    """Ranks in all."""
+    devices: tuple[int, ...] = ()
+    """On GPUs, the device of each rank in `ranks`."""
+    crowd: int = 1
+    """The most ranks that share a GPU, anywhere in the job."""
+    library: str | None = None
+    """`--library`."""
+
+
+class Call(NamedTuple):
+    """One rank's part in one collective."""
+
+    collective: str
+    comm: Any
+    """What `Backend.create` returned for this rank."""
+    rank: int
+    size: int
+    send: Buffer
+    recv: Buffer
+    """In place, the two overlap as NCCL defines it."""
+    elements: int
+    """The count as NCCL takes it: for one rank, where a buffer holds a block for each."""
+    dtype: DType
+    op: str | None
+    root: int
+    inplace: bool
+    shape: Shape
+    """Its segments give the uneven parts of a ragged collective. An input's block is the rank it goes to."""
+    device: int = -1
+    stream: int = 0
+    """The CUDA stream on which to queue it."""
+    scalar: bytes = b""
+    """This rank's PreMulSum factor, as one element."""
+    scalar_address: int = 0
+    """If not 0, the library must read the factor from this GPU address when the call runs."""
+    variant: str = ""
+    """One of the contract's features, which asks for another way to make the same call."""
+
+
+class Backend:
+    """Subclass this, and add a method for each collective that the library has, named as in `--collective`.
+
+    Such a method takes a `Call`. On the host, the result must be there when it returns, or inside `group()`
+    when that ends. On a GPU it must be ordered on `call.stream`. A method raises `LibraryError` for an error
+    of the library, and `Unsupported` for a call that the library clearly declines on every rank.
+    """
+
+    memory: ClassVar[Literal["host", "gpu"]] = "host"
+    contract = Contract()
+    """With the feature `several-ranks`, a process may own several, whose calls then come in one group."""
+
+    def __init__(self, context: Context) -> None:
+        """Raises UsageError if the library cannot work here."""
+        self.context = context
+        self.remarks: list[str] = []
+        """For the header of the report."""
+
+    def describe(self) -> Library:
+        kind = type(self)
+        return Library(f"{kind.__module__}:{kind.__qualname__}", "", getfile(kind))
+
+    def create(self) -> Sequence[Any]:
+        """A communicator of all ranks: one handle for each that this process owns. All processes call it."""
+        return [None] * len(self.context.ranks)
+
+    def destroy(self, comms: Sequence[Any]) -> None:
+        """Release what `create` returned."""
+
+    def group(self) -> AbstractContextManager[object]:
+        """The calls made inside may finish in any order, by its end. Groups may nest."""
+        return nullcontext()
+
+    def poll(self) -> None:
+        """Raise LibraryError if the library has failed in the background."""
+
+    def close(self) -> None:
+        """After the last communicator is destroyed."""
