@@ -1,0 +1,36 @@
+"""`mpharness` with no subcommand: the main job."""
+
+import argparse
+
+from mpharness.cli.options import add_job_options, add_selection_options, options_of, outputs_of, selection_of
+from mpharness.spec.findings import Verdict
+from mpharness.spec.options import Options
+from mpharness.spec.text import parse_duration
+from mpharness.watch.post import Post
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_job_options(parser)
+    add_selection_options(parser)
+    add = parser.add_argument_group("how to run").add_argument
+    add("-x", action="store_true", help="stop at the first failure")
+    add("--strict", action="store_true", help="count notes as failures")
+    add(
+        "--leak-check", action="store_true", help="also repeat life cycles, and fail on what grows or is left"
+    )
+    add("--soak", type=parse_duration, metavar="DURATION", help="keep going with fresh seeds, as in 10m")
+
+
+def execute(args: argparse.Namespace) -> int:
+    from mpharness.cli.job import run_job
+
+    return run_job(args, options_of(args, selection_of(args)), outputs_of(args), _work)
+
+
+def _work(options: Options, post: Post) -> Verdict:
+    from mpharness.run.job import whole_job
+
+    with whole_job(options, post) as rig:
+        from mpharness.run.check import check
+
+        return check(rig)

@@ -1,0 +1,55 @@
+"""`mpharness list`: the suites and their cases, for a backend that has everything."""
+
+import argparse
+import os
+import sys
+
+from mpharness.cli.options import MOST_RANKS, add_selection_options, selection_of, whole
+from mpharness.spec.collectives import COLLECTIVES
+from mpharness.spec.contract import Contract
+from mpharness.spec.dtypes import DTYPES
+from mpharness.spec.ops import OPS
+from mpharness.spec.options import Selection
+from mpharness.spec.scenarios import SCENARIOS
+from mpharness.spec.selecting import disabler, select
+from mpharness.spec.suites import SUITES
+from mpharness.spec.text import read_disabled
+
+_EVERYTHING = Contract(
+    dtypes=[name for name in DTYPES if not name.startswith("MPI_") and not name.endswith("fnuz")],
+    ops=OPS,
+    collectives=tuple(COLLECTIVES),
+    features={"device-scalars", *(feature for scenario in SCENARIOS.values() for feature in scenario.needs)},
+)
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--cases", action="store_true", help="print the ids; any selection does so too")
+    parser.add_argument("--np", type=whole("--np", 1, MOST_RANKS), default=2, metavar="N", help="default: 2")
+    parser.add_argument("-g", "--gpus-per-process", type=whole("-g", 1, 64), default=1, metavar="N")
+    add_selection_options(parser)
+
+
+def execute(args: argparse.Namespace) -> int:
+    selection, size = selection_of(args), args.np * args.gpus_per_process
+    if selection == Selection() and not (args.cases or args.disable):
+        _print_suites(size)
+        return 0
+    disabled = disabler(entry for path in args.disable for entry in read_disabled(path))
+    ids = (case.id for case in select(selection, _EVERYTHING, size))
+    try:
+        sys.stdout.writelines(f"{identity}\n" for identity in ids if not disabled(identity))
+        sys.stdout.flush()
+    except BrokenPipeError:  # As under `head`.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    return 0
+
+
+def _print_suites(size: int) -> None:
+    print(f"Suites, with their cases at {size} ranks on a backend that has everything:\n")
+    for name, suite in SUITES.items():
+        cases = list(select(Selection(suites=(name,)), _EVERYTHING, size))
+        print(f"{name:14}{len(cases):6,}  {suite.summary}{'' if suite.plain else ' (on request)'}")
+        if cases:
+            print(f"{'':22}such as {cases[len(cases) // 3].id}")
+    print("\n`mpharness list --cases` prints every id, and takes the options that select cases.")

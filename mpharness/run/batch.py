@@ -1,0 +1,124 @@
+"""One batch: its cases are queued back to back, and all processes then agree on how each went."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import groupby
+from typing import Literal, NamedTuple
+
+from mpharness.run.agreement import Outcome, merge
+from mpharness.run.judge import disagreement, judge
+from mpharness.run.rig import Rig
+from mpharness.run.scenarios import PLAYS
+from mpharness.spec.cases import Case
+from mpharness.spec.errors import LibraryError, Unsupported
+from mpharness.spec.findings import Finding
+from mpharness.spec.records import Trait
+from mpharness.spec.selecting import why_skipped
+from mpharness.watch.post import Step
+
+Status = Literal["passed", "failed", "skipped", "disabled"]
+
+_GRACE = 5.0
+"""Seconds for which a process that met an error waits for the others to meet it too."""
+
+
+class Item(NamedTuple):
+    case: Case
+    seed: int
+    disabled: str | None = None
+    """The reason, if it is."""
+
+
+class Result(NamedTuple):
+    """How one case went, on all ranks."""
+
+    case: Case
+    id: str
+    seed: int
+    status: Status
+    reason: str = ""
+    """Why it was skipped or disabled."""
+    findings: tuple[Finding, ...] = ()
+    """Notes included."""
+
+
+class Batch(NamedTuple):
+    results: list[Result]
+    traits: set[Trait]
+    seconds: float
+
+
+def run_batch(rig: Rig, items: Sequence[Item]) -> Batch:
+    """Every process gets the same answer. The cases all have the same settings."""
+    began, outcome, results = time.monotonic(), Outcome(), []
+    rig.configure(items[0].case.settings)
+    for position, (case, seed, disabled) in enumerate(items):
+        identity = case.id
+        if reason := disabled or why_skipped(case, rig.contract, rig.size):
+            results.append(Result(case, identity, seed, "disabled" if disabled else "skipped", reason))
+            continue
+        results.append(Result(case, identity, seed, "passed"))
+        rig.seed, rig.serial = seed, rig.post.enter(identity)
+        rig.ledger.position, rig.ledger.case_id = position, identity
+        try:
+            PLAYS[case.scenario](rig, case)
+        except (LibraryError, Unsupported) as error:
+            _recover(rig, outcome, position, results[-1], error)
+
+    rig.drain()
+    _judge_own_ranks(rig, outcome)
+    outcome.seconds = time.monotonic() - began
+    rig.post.step(Step.MEETING)
+    outcome = rig.world.combine(outcome, merge)
+
+    for (position, _), digests in outcome.digests.items():
+        if len(digests) > 1 and (position, "wrong-value", False) not in outcome.findings:
+            finding = disagreement(items[position].case, digests, promised=rig.contract.same_bits)
+            host = rig.world.hosts[(finding.rank or 0) // len(rig.seats)]
+            outcome.findings.setdefault((position, finding.kind, finding.note), replace(finding, host=host))
+    for position, reason in outcome.declined.items():
+        results[position] = results[position]._replace(status="skipped", reason=reason)
+    for (position, _, _), finding in outcome.findings.items():
+        result = results[position]
+        status = "failed" if rig.options.strict or not finding.note else result.status
+        results[position] = result._replace(
+            status=status, findings=(*result.findings, _of(rig, result, finding))
+        )
+    return Batch(results, outcome.traits, outcome.seconds)
+
+
+def _judge_own_ranks(rig: Rig, outcome: Outcome) -> None:
+    seen, digests = rig.ledger.collect()
+    outcome.add_digests(digests)
+    for (position, _), some in groupby(seen, lambda each: (each.position, each.checked.member.seat)):
+        rig.post.step(Step.DRAINING)
+        for found in judge(list(some), rig.world.host):
+            if isinstance(found, Trait):
+                outcome.traits.add(found)
+            else:
+                outcome.add(position, found)
+
+
+def _recover(rig: Rig, outcome: Outcome, position: int, result: Result, error: Exception) -> None:
+    """Go on if every process met an error in this case. Otherwise their calls no longer match."""
+    seat = rig.seats[0]
+    finding = Finding(
+        kind="error",
+        message=str(error),
+        cause=str(error).partition(":")[0],
+        rank=seat.rank,
+        ranks=(seat.rank,),
+        host=rig.world.host,
+        gpu=seat.gpu,
+    )
+    if not rig.world.all_came(rig.serial, min(_GRACE, rig.options.timeout / 2)):
+        rig.post.abandon(_of(rig, result, finding))
+    if isinstance(error, Unsupported):
+        outcome.declined[position] = str(error)
+    else:
+        outcome.add(position, finding)
+
+
+def _of(rig: Rig, result: Result, finding: Finding) -> Finding:
+    return replace(finding, case=result.id, replay=f"{rig.command(result.seed)} --case {result.id}")

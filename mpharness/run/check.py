@@ -1,0 +1,52 @@
+"""The main job: run the selected cases, and say how they went."""
+
+from mpharness.run.batch import Batch
+from mpharness.run.plan import Plan
+from mpharness.run.rig import Rig
+from mpharness.run.runner import records_of, run_cases
+from mpharness.spec.findings import Finding, Verdict, verdict_of
+from mpharness.spec.records import Cases, Record
+
+
+class Scribe:
+    """Takes the same records in every process. Process 0 journals them, and each derives the verdict."""
+
+    def __init__(self, rig: Rig) -> None:
+        self._rig = rig
+        self._checked = 0
+        self.failures: set[str] = set()
+        """Their kinds."""
+
+    def record(self, record: Record) -> None:
+        if isinstance(record, Cases):
+            self._checked += len(record.passed) + len(record.failed)
+        elif isinstance(record, Finding) and (self._rig.options.strict or not record.note):
+            self.failures.add(record.kind)
+        if self._rig.world.process == 0:
+            self._rig.post.record(record)
+
+    def record_batch(self, batch: Batch) -> None:
+        """With `-x`, the cases that were queued behind the first failure count as not run."""
+        if self._rig.options.stop_at_failure:
+            failed = (n for n, result in enumerate(batch.results, 1) if result.status == "failed")
+            batch = batch._replace(results=batch.results[: next(failed, None)])
+        for record in records_of(batch):
+            self.record(record)
+
+    @property
+    def must_stop(self) -> bool:
+        return bool(self.failures) and self._rig.options.stop_at_failure
+
+    @property
+    def verdict(self) -> Verdict:
+        return verdict_of(self.failures, self._checked)
+
+
+def check(rig: Rig) -> Verdict:
+    plan, scribe = Plan(rig, rig.options.selection), Scribe(rig)
+    scribe.record(rig.start("check", plan.total))
+    for batch in run_cases(rig, plan.items()):
+        scribe.record_batch(batch)
+        if scribe.must_stop:
+            break
+    return scribe.verdict

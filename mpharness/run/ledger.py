@@ -1,0 +1,82 @@
+"""The checks of a batch that are queued, until their results are read back."""
+
+from bisect import bisect_right
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from mpharness.memory.base import Span
+from mpharness.memory.layout import Layout
+from mpharness.oracle.palette import Palette
+from mpharness.run.seats import Communicator, Member, Seat
+from mpharness.spec.cases import Case
+from mpharness.spec.collectives import COLLECTIVES
+from mpharness.spec.data import PROBES
+from mpharness.spec.evidence import Evidence
+
+
+class Checked(NamedTuple):
+    """One rank's buffers after one call."""
+
+    call: Case
+    number: int
+    """Its place among the `calls` of its trial."""
+    calls: int
+    iteration: int
+    key: int
+    comm: Communicator
+    member: Member
+    layout: Layout
+    palette: Palette
+    spans: list[Span]
+    """Outputs come first."""
+
+
+class Seen(NamedTuple):
+    position: int
+    """Of the case, in its batch."""
+    checked: Checked
+    evidence: dict[int, Evidence]
+    """By place in `checked.spans`. It is empty only for a probe that went as the palette expects."""
+
+
+class Digest(NamedTuple):
+    """Of a result that all ranks must hold bit for bit, though its bounds are open."""
+
+    position: int
+    key: int
+    rank: int
+    value: int
+
+
+class Ledger:
+    def __init__(self, seats: Sequence[Seat], host: str) -> None:
+        self.host = host
+        self.position = 0
+        """Of the case under way, as is `case_id`."""
+        self.case_id = ""
+        self._books: dict[Seat, list[tuple[int, int, Checked]]] = {seat: [] for seat in seats}
+
+    def expect(self, seat: Seat, entries: Sequence[Checked]) -> None:
+        """Just before their spans go to the seat's memory, in this order."""
+        ticket, book = seat.memory.checks, self._books[seat]
+        for checked in entries:
+            book.append((ticket, self.position, checked))
+            ticket += len(checked.spans)
+
+    def collect(self) -> tuple[list[Seen], list[Digest]]:
+        """After the rig has drained."""
+        seen, digests = [], []
+        for seat, book in self._books.items():
+            results = seat.memory.collect()
+            wrong: dict[int, dict[int, Evidence]] = {}
+            for ticket, evidence in results.wrong.items():
+                entry = bisect_right(book, ticket, key=lambda line: line[0]) - 1
+                wrong.setdefault(entry, {})[ticket - book[entry][0]] = evidence
+            for entry, (ticket, position, checked) in enumerate(book):
+                call = checked.call
+                if entry in wrong or call.data in PROBES:
+                    seen.append(Seen(position, checked, wrong.get(entry, {})))
+                if COLLECTIVES[call.collective].replicated and checked.spans[0].pattern.slack is not None:
+                    digests.append(Digest(position, checked.key, seat.rank, results.digests[ticket]))
+            book.clear()
+        return seen, digests

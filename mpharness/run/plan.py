@@ -1,0 +1,86 @@
+"""The cases of a run on one rig: how many there are, and whether they fit in memory."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import islice
+
+from mpharness.memory.layout import footprint
+from mpharness.run.batch import Item
+from mpharness.run.rig import Rig
+from mpharness.spec.cases import PLAIN, Case
+from mpharness.spec.data import FILE
+from mpharness.spec.errors import UsageError
+from mpharness.spec.options import Selection
+from mpharness.spec.scenarios import SCENARIOS
+from mpharness.spec.selecting import disabler, select, why_skipped
+from mpharness.spec.text import read_disabled
+
+MOST_CASES = 100_000_000
+_SURELY_FITS = 128 << 20
+
+
+class Plan:
+    def __init__(self, rig: Rig, selection: Selection) -> None:
+        self._rig = rig
+        listed = [
+            entry
+            for path in rig.options.disable_files
+            if not rig.world.process
+            for entry in read_disabled(path)
+        ]
+        self._selection = replace(selection, disabled=(*selection.disabled, *rig.world.broadcast(listed)))
+
+        self._whole_file = FILE in selection.data and not (
+            selection.counts or selection.sizes or selection.cases
+        )
+        if self._whole_file:
+            dtypes = rig.palettes.file_dtypes(selection.dtypes)
+            self._selection = replace(self._selection, dtypes=dtypes, counts=(1,))
+
+        self.total, need, largest = 0, 0, None
+        for case, _, disabled in self._everything():
+            self.total += 1
+            if self.total > MOST_CASES:
+                raise UsageError(f"this selects more than {MOST_CASES:,} cases. Narrow it, or use --shard")
+            if (its_need := self._footprint(case)) > need and not (
+                disabled or why_skipped(case, rig.contract, rig.size)
+            ):
+                need, largest = its_need, case
+        if largest:
+            self._reserve(need, largest)
+
+    def items(self) -> Iterator[Item]:
+        """Those that earlier processes of this run have not reported."""
+        lost = set(self._rig.options.lost)
+        items = (item for item in self._everything() if not lost or item.case.id not in lost)
+        return islice(items, self._rig.options.done, None)
+
+    def _everything(self) -> Iterator[Item]:
+        rig, listed = self._rig, self._selection.disabled
+        reason_for, seed = disabler(listed), rig.options.seed
+        for case in select(self._selection, rig.contract, rig.size):
+            if self._whole_file:
+                case = case._replace(elements=rig.palettes.file_count(case.collective, case.dtype, rig.size))
+            yield Item(case, seed, reason_for(case.id) if listed else None)
+
+    def _footprint(self, case: Case) -> int:
+        size = self._rig.size
+        if case.scenario == PLAIN:
+            return footprint(case, size)
+        return sum(
+            footprint(call, size) for call in SCENARIOS[case.scenario].calls(case, size, self._rig.contract)
+        )
+
+    def _reserve(self, need: int, case: Case) -> None:
+        rig = self._rig
+        if need > _SURELY_FITS:
+            context = rig.backend.context
+            sharing = context.crowd if context.devices else len(rig.world.neighbours) * len(rig.seats)
+            room = rig.world.combine(min(seat.memory.room() for seat in rig.seats) // sharing, min)
+            if need > room:
+                raise UsageError(
+                    f"{case.id} needs {need / 2**30:,.1f} GiB of memory for each rank, and only "
+                    f"{room / 2**30:,.1f} GiB is free for each. Choose a smaller size, or fewer ranks"
+                )
+        for seat in rig.seats:
+            seat.reserve(need)

@@ -1,0 +1,169 @@
+"""Everything that trials need, set up once: the world, the backend, the ranks' memory and a communicator."""
+
+import os
+import shlex
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from mpharness.backends.base import Backend, Context
+from mpharness.backends.load import backend_named, has_gpu
+from mpharness.memory.base import Memory
+from mpharness.memory.host import HostMemory
+from mpharness.run.devices import Devices, choose_devices
+from mpharness.run.ledger import Ledger
+from mpharness.run.palettes import Palettes
+from mpharness.run.seats import Communicator, Member, Seat
+from mpharness.spec.cases import Settings
+from mpharness.spec.collectives import COLLECTIVES
+from mpharness.spec.errors import UsageError
+from mpharness.spec.options import Options
+from mpharness.spec.records import Start
+from mpharness.watch.post import Post, Step
+from mpharness.world.world import World
+
+_FIRST_ARENA = 2 << 20
+
+
+class Rig:
+    """All processes make the same calls on their rigs, in the same order."""
+
+    def __init__(
+        self, world: World, post: Post, options: Options, backend: Backend, devices: Devices
+    ) -> None:
+        self.world, self.post, self.options, self.backend, self._devices = (
+            world,
+            post,
+            options,
+            backend,
+            devices,
+        )
+        self.size = backend.context.size
+        implemented = [name for name in COLLECTIVES if hasattr(backend, name)]
+        self.contract = replace(backend.contract, collectives=backend.contract.collectives or implemented)
+        if options.ranks_per_process > 1 and "several-ranks" not in self.contract.features:
+            raise UsageError(f"{backend.describe().name} has one rank in each process. Leave out -g")
+
+        self.seats = [self._seat(slot, rank) for slot, rank in enumerate(backend.context.ranks)]
+        self.palettes = Palettes(world, self.contract.arithmetic, options.data_file)
+        self.ledger = Ledger(self.seats, world.host)
+        self.seed = options.seed
+        """Of the case under way, as is `serial`: its number for the watcher."""
+        self.serial = 0
+        self.settings: Settings = ()
+        self._displaced: dict[str, str | None] = {}
+        self.comm = self.create()
+        """Of all ranks."""
+
+    def create(self, name: str = "") -> Communicator:
+        """Another communicator of all ranks."""
+        self.post.step(Step.CREATING)
+        return self.adopt(self.backend.create(), name)
+
+    def adopt(self, handles: Sequence[Any], name: str) -> Communicator:
+        members = [Member(seat.rank, seat, handle) for seat, handle in zip(self.seats, handles, strict=True)]
+        return Communicator(name, self.size, members)
+
+    def destroy(self, comm: Communicator) -> None:
+        """After all that is queued has finished."""
+        self.drain()
+        self.post.step(Step.DESTROYING)
+        if comm.members:
+            self.backend.destroy([member.handle for member in comm.members])
+
+    def drain(self) -> None:
+        """Wait for every rank of this process to finish what is queued."""
+        self.post.step(Step.DRAINING)
+        for seat in self.seats:
+            seat.memory.wait(self.backend.poll)
+
+    def barrier(self) -> None:
+        self.post.step(Step.MEETING)
+        self.world.barrier()
+
+    def configure(self, settings: Settings) -> None:
+        """Make the communicator afresh under these environment variables, with earlier ones put back."""
+        if settings != self.settings:
+            self.destroy(self.comm)
+            self._set_environment(settings)
+            self.comm = self.create()
+
+    def command(self, seed: int) -> str:
+        """With ` --case ID` after it, this replays a case."""
+        options = self.options
+        words = ["mpharness", "--np", str(self.world.processes)]
+        for flag, value, default in (
+            ("-g", options.ranks_per_process, 1),
+            ("--backend", options.backend, "auto"),
+            ("--library", options.library, None),
+            ("--data", options.data_file, None),
+        ):
+            words += [flag, str(value)] if value != default else []
+        words += ["--mps"] * options.mps + ["--strict"] * options.strict
+        return shlex.join([*words, "--seed", str(seed)])
+
+    def start(self, job: str, planned: int) -> Start:
+        return Start(
+            job=job,
+            backend=self.backend.describe(),
+            processes=self.world.processes,
+            ranks=self.size,
+            nodes=self.world.nodes,
+            seed=self.options.seed,
+            strict=self.options.strict,
+            planned=planned,
+            hardware=self._devices.hardware or "host memory",
+            remarks=(*self._devices.remarks, *self.backend.remarks),
+            command=self.command(self.options.seed),
+        )
+
+    def close(self) -> None:
+        self.post.enter("")
+        self.destroy(self.comm)
+        self._set_environment(())
+        self.backend.close()
+
+    def _set_environment(self, settings: Settings) -> None:
+        for name, value in self._displaced.items():
+            if value is None:
+                del os.environ[name]
+            else:
+                os.environ[name] = value
+        self._displaced = {name: os.environ.get(name) for name, _ in settings}
+        os.environ.update(settings)
+        self.settings = settings
+
+    def _seat(self, slot: int, rank: int) -> Seat:
+        memory: Memory
+        if self.backend.memory == "host":
+            memory = HostMemory(partial(self.post.step, Step.FILLING), partial(self.post.step, Step.CHECKING))
+            return Seat(rank, memory, memory.allocate(_FIRST_ARENA))
+
+        from mpharness.memory.gpu import GpuMemory
+
+        memory = GpuMemory(self._devices.numbers[slot], self.post.markers(), slot)
+        return Seat(rank, memory, memory.allocate(_FIRST_ARENA), memory.device, self._devices.labels[slot])
+
+
+@contextmanager
+def open_rig(world: World, post: Post, options: Options) -> Iterator[Rig]:
+    """After a failure nothing is torn down, since that would wait for processes that may never come."""
+    name = options.backend
+    if name.lower() == "auto":
+        name = "nccl" if options.library or world.combine(has_gpu(), any) else "mpi"
+    kind, each = backend_named(name), options.ranks_per_process
+    devices = choose_devices(world, post, each, mps=options.mps) if kind.memory == "gpu" else Devices()
+    post.describe(list(devices.labels))
+    context = Context(
+        world=world,
+        ranks=range(world.process * each, (world.process + 1) * each),
+        size=world.processes * each,
+        devices=devices.numbers,
+        crowd=devices.crowd,
+        library=options.library,
+    )
+    rig = Rig(world, post, options, kind(context), devices)
+    yield rig
+    rig.close()
