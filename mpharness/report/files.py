@@ -91,15 +91,28 @@ class Target:
         if not self.regular or os.path.exists(self._real):
             with _text(self.open()) as file:
                 yield file
-            return
-        descriptor, partial = self.create_beside(".partial")
-        try:
+        elif (descriptor := self._nameless()) is not None:
             with _text(descriptor) as file:
                 yield file
-            os.replace(partial, self._real)
-        except BaseException:
-            os.unlink(partial)
-            raise
+                file.flush()
+                self.clear()
+                os.link(f"/proc/self/fd/{descriptor}", self._real, src_dir_fd=descriptor)
+        else:
+            descriptor, partial = self.create_beside(".partial")
+            try:
+                with _text(descriptor) as file:
+                    yield file
+                os.replace(partial, self._real)
+            except BaseException:
+                os.unlink(partial)
+                raise
+
+    def _nameless(self) -> int | None:
+        """A file of which SIGKILL leaves nothing, where there can be one. NFS has none."""
+        with suppress(OSError, AttributeError):
+            if os.path.isdir("/proc/self/fd"):
+                return os.open(os.path.dirname(self._real), os.O_TMPFILE | os.O_WRONLY, 0o666)
+        return None
 
 
 def _text(descriptor: int) -> TextIO:

@@ -1,6 +1,7 @@
 """What is printed while a run goes on: the header, progress, the first failure and timings."""
 
 import time
+from dataclasses import replace
 
 from mpharness.report import bench, describe
 from mpharness.report.console import Console, Toned
@@ -34,7 +35,7 @@ class Terminal:
                 self._progress()
             case Finding() if self._live and not record.note and self._tally.failures.count == 1:
                 self._console.print("", Toned(f"First failure, {record.kind}", "bad"))
-                self._console.print(*finding_lines(record, self._tally), "")
+                self._console.print(*finding_lines(replace(record, detail=""), self._tally))
 
     def _header(self, start: Start) -> None:
         self._console.prefix = "# " if start.job == "bench" else ""
