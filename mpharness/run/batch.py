@@ -68,6 +68,8 @@ def run_batch(rig: Rig, items: Sequence[Item]) -> Batch:
 
     rig.drain()
     _judge_own_ranks(rig, outcome)
+    outcome.traits |= rig.traits
+    rig.traits.clear()
     outcome.seconds = time.monotonic() - began
     rig.post.step(Step.MEETING)
     outcome = rig.world.combine(outcome, merge)

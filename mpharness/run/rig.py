@@ -20,7 +20,7 @@ from mpharness.spec.cases import Settings
 from mpharness.spec.collectives import COLLECTIVES
 from mpharness.spec.errors import UsageError
 from mpharness.spec.options import Options
-from mpharness.spec.records import Start
+from mpharness.spec.records import Start, Trait
 from mpharness.watch.post import Post, Step
 from mpharness.world.world import World
 
@@ -52,6 +52,8 @@ class Rig:
         self.seed = options.seed
         """Of the case under way, as is `serial`: its number for the watcher."""
         self.serial = 0
+        self.traits: set[Trait] = set()
+        """What scenarios have learned of the library in this batch. Those of all processes are merged."""
         self.settings: Settings = ()
         self._displaced: dict[str, str | None] = {}
         self.comm = self.create()
@@ -148,12 +150,15 @@ class Rig:
 
 
 @contextmanager
-def open_rig(world: World, post: Post, options: Options) -> Iterator[Rig]:
-    """After a failure nothing is torn down, since that would wait for processes that may never come."""
+def open_rig(world: World, post: Post, options: Options, kind: type[Backend] | None = None) -> Iterator[Rig]:
+    """On the backend that the options name, or on `kind`.
+
+    After a failure nothing is torn down, since that would wait for processes that may never come.
+    """
     name = options.backend
     if name.lower() == "auto":
         name = "nccl" if options.library or world.combine(has_gpu(), any) else "mpi"
-    kind, each = backend_named(name), options.ranks_per_process
+    kind, each = kind or backend_named(name), options.ranks_per_process
     devices = choose_devices(world, post, each, mps=options.mps) if kind.memory == "gpu" else Devices()
     post.describe(list(devices.labels))
     context = Context(
