@@ -1,11 +1,12 @@
 """What a backend is: the one place that touches the library under test."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from inspect import getfile
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
+from mpharness.memory.base import Region
 from mpharness.memory.layout import Buffer
 from mpharness.spec.collectives import Shape
 from mpharness.spec.contract import Contract
@@ -64,12 +65,30 @@ class Call(NamedTuple):
     """One of the contract's features, which asks for another way to make the same call."""
 
 
+class Identity(NamedTuple):
+    """What the library says of one handle of a communicator."""
+
+    rank: int
+    size: int
+    device: int = -1
+
+
+class Place(NamedTuple):
+    """Where one rank's calls are queued. On the host these are -1 and 0."""
+
+    device: int
+    stream: int
+
+
 class Backend:
     """Subclass this, and add a method for each collective that the library has, named as in `--collective`.
 
     Such a method takes a `Call`. On the host, the result must be there when it returns, or inside `group()`
     when that ends. On a GPU it must be ordered on `call.stream`. A method raises `LibraryError` for an error
     of the library, and `Unsupported` for a call that the library clearly declines on every rank.
+
+    The methods from `identify` on are optional. Each is used only if the contract has the feature that it
+    names. All processes call them together, with a handle for each rank that they own.
     """
 
     memory: ClassVar[Literal["host", "gpu"]] = "host"
@@ -91,7 +110,7 @@ class Backend:
         return [None] * len(self.context.ranks)
 
     def destroy(self, comms: Sequence[Any]) -> None:
-        """Release what `create` returned."""
+        """Release what `create`, `create_by`, `split` or `shrink` returned: one communicator's handles."""
 
     def group(self) -> AbstractContextManager[object]:
         """The calls made inside may finish in any order, by its end. Groups may nest."""
@@ -102,3 +121,43 @@ class Backend:
 
     def close(self) -> None:
         """After the last communicator is destroyed."""
+
+    def identify(self, comm: Any) -> Identity:
+        """Feature `identity`. It asks about one handle, and involves no other rank."""
+        raise NotImplementedError
+
+    def create_by(self, way: str) -> Sequence[Any]:
+        """As `create`, by the feature `nonblocking` or `commid`.
+
+        By `initall`, the communicator holds only this process's ranks, numbered from 0.
+        """
+        raise NotImplementedError
+
+    def split(self, comms: Sequence[Any], colors: Sequence[int | None], keys: Sequence[int]) -> Sequence[Any]:
+        """Feature `split`. Ranks of one color form a communicator, in the order of their keys.
+
+        A rank whose color is `None` joins none, and its handle is `None`.
+        """
+        raise NotImplementedError
+
+    def shrink(self, comms: Sequence[Any], excluded: Sequence[int]) -> Sequence[Any]:
+        """Feature `shrink`. A communicator without the `excluded` ranks, whose handles are `None`."""
+        raise NotImplementedError
+
+    def capture(
+        self, issue: Callable[[], None], places: Sequence[Place]
+    ) -> AbstractContextManager[Callable[[], None]]:
+        """Feature `graphs`. Record the calls that `issue` makes, without running them.
+
+        It gives a function that runs them all once more, as a group would. They have finished by the exit.
+        """
+        raise NotImplementedError
+
+    def register(
+        self, comms: Sequence[Any], size: int, kind: str
+    ) -> AbstractContextManager[Sequence[Region]]:
+        """Feature `registered` or `window`, which is the `kind`. The library's own memory, for each handle.
+
+        Each region has `size` bytes and is aligned to 256. The calls that use it have finished by the exit.
+        """
+        raise NotImplementedError
