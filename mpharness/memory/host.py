@@ -23,13 +23,13 @@ from mpharness.oracle.tiles import (
 )
 from mpharness.spec.evidence import BINS, TILE, Evidence
 
-_PIECE = 128 << 10
-_STRETCH = 32 * _PIECE
+_PIECE = 256 << 10
+_STRETCH = 16 * _PIECE
 """Bytes whose tiles are hashed at once."""
 
 _TILES = np.arange(_STRETCH // TILE, dtype=np.uint64)
 _SCRAMBLED = scramble(_TILES)
-_WEIGHTS = scramble(_SCRAMBLED) | 1
+_WEIGHTS = scramble(_SCRAMBLED[:1024]) | 1
 
 Positions = NDArray[np.int64]
 
@@ -46,11 +46,13 @@ def _tiles(row: Bytes, key: int) -> Bytes:
 
 
 class _Scratch:
-    """One piece of cache-sized memory, seen in the several ways that are quick."""
+    """One piece of memory that starts on a cache line."""
 
     def __init__(self) -> None:
-        self.text = bytearray(_PIECE)
-        self.bytes: Bytes = np.frombuffer(self.text, np.uint8)
+        self._text = bytearray(_PIECE + 64)
+        everything = np.frombuffer(self._text, np.uint8)
+        self._start = -everything.ctypes.data % 64
+        self.bytes: Bytes = everything[self._start : self._start + _PIECE]
         self._tiles = self.bytes.reshape(-1, TILE)
 
     def load(self, row: Bytes, key: int, positions: Positions | None, start: int, size: int) -> Bytes:
@@ -60,13 +62,24 @@ class _Scratch:
             _tiles(row, key).take(positions, 0, self._tiles[: len(positions)], "clip")
         return self.bytes[:size]
 
+    def starts_with(self, other: Bytes) -> bool:
+        return self._text.startswith(other.data, self._start)  # This is memcmp, which NumPy lacks.
+
+    def digest(self, size: int) -> int:
+        """Rows are summed first, since NumPy multiplies 64-bit words slowly."""
+        row = len(_WEIGHTS) * 8
+        padded = -(-size // row) * row
+        self.bytes[size:padded] = 0
+        words = self.bytes[:padded].view(np.uint64)
+        return int(_WEIGHTS.dot(words if padded == row else np.add.reduce(words.reshape(-1, len(_WEIGHTS)))))
+
 
 class HostMemory(Memory):
     def __init__(self, filling: Callable[[], object] = int, checking: Callable[[], object] = int) -> None:
         """One or the other is called every few MiB, so that a large buffer is not taken for a hang."""
         self._filling, self._checking = filling, checking
-        self._low, self._slack, self._above = _Scratch(), _Scratch(), _Scratch()
-        self._flags = np.empty(_PIECE, np.bool_)
+        self._due, self._above = _Scratch(), _Scratch()
+        self._flags = _Scratch().bytes.view(np.bool_)
         self._wrong: dict[int, Evidence] = {}
         self._digests: list[int] = []
 
@@ -142,29 +155,25 @@ class HostMemory(Memory):
 
     def _check_equal(self, span: Span) -> None:
         for done, actual, positions in self._pieces(span):
-            due = self._low.load(span.pattern.row, span.key, positions, done, len(actual))
-            if not self._low.text.startswith(actual.data):  # This is memcmp.
+            due = self._due.load(span.pattern.row, span.key, positions, done, len(actual))
+            if not self._due.starts_with(actual):
                 element = UNSIGNED[span.pattern.width]
                 self._keep(span, done, actual, due.view(element), actual.view(element) != due.view(element))
 
     def _check_between(self, span: Span, slack_row: Bytes) -> int:
-        pattern, digest = span.pattern, 0
-        element = UNSIGNED[pattern.width]
+        pattern, key, digest = span.pattern, span.key, 0
+        element, load = UNSIGNED[pattern.width], self._due.load
         for done, actual, positions in self._pieces(span):
             size = len(actual)
-            low = self._low.load(pattern.row, span.key, positions, done, size).view(element)
-            slack = self._slack.load(slack_row, span.key, positions, done, size).view(element)
             above = self._above.bytes[:size].view(element)
             values = ordered(actual.view(element), above) if pattern.floating else actual.view(element)
-            np.subtract(values, low, above)
+            np.subtract(values, load(pattern.row, key, positions, done, size).view(element), above)
+            slack = load(slack_row, key, positions, done, size).view(element)
             wrong = np.greater(above, slack, self._flags[: len(above)])
-            if np.count_nonzero(wrong):
+            if wrong[wrong.argmax()]:
+                low = load(pattern.row, key, positions, done, size).view(element)
                 self._keep(span, done, actual, ordered(low) if pattern.floating else low, wrong)
-
-            words = -(-size // 8)
-            self._above.bytes[size : 8 * words] = 0
-            weighted = self._above.bytes[: 8 * words].view(np.uint64).dot(_WEIGHTS[:words])
-            digest = scramble(digest + int(weighted) & MASK)
+            digest = scramble(digest + self._above.digest(size) & MASK)
         return digest
 
     def _keep(self, span: Span, done: int, actual: Bytes, lowest: Bits, flags: NDArray[np.bool_]) -> None:
