@@ -54,27 +54,34 @@ def _mantissas(recipe: Recipe, words: Words, *, odd: bool = False) -> Floats:
     return ((words >> 65 - precision | int(odd)) << 53 - precision | 1023 << 52).view(np.float64)
 
 
-def _shares(recipe: Recipe, draw: Draw, budget: int, least: int, most_ranks: int) -> tuple[Words, Mask]:
+def _shares(
+    recipe: Recipe, draw: Draw, budget: int, least: int, *, rounding: bool = False
+) -> tuple[Words, Mask]:
     """Integers of at least `least`, and their signs, such that those of one sign add up to at most `budget`.
 
     The first seat takes over half the budget, so that every bit is used, and as many ranks as fit share the
     rest. In half the columns the signs alternate, which gives each its own budget and lets twice as many in.
     Where that leaves the ranks few values, a quarter of the columns have just two. Other ranks give 0.
+
+    If the terms will be `rounding` all the same, the bounds are kept narrow: a column has one sign, no more
+    ranks than stay visible, and just two in a quarter of the columns.
     """
     least = min(least, budget)
     room = max((budget + 1) // (2 * least), 1)
-    sides = 1 if recipe.dtype.kind == "unsigned" else 2
-    crowded = 4 * recipe.size > room or most_ranks < recipe.size
+    sides = 1 if rounding or recipe.dtype.kind == "unsigned" else 2
+    most_ranks = min(_visible_terms(recipe), recipe.size) if rounding else recipe.size
+    crowded = rounding or 4 * recipe.size > room
     plans = []
     for wanted, ways in ((room * sides, sides),) * 2 + ((room, 1), (min(room, 2) if crowded else room, 1)):
-        ranks = min(wanted, most_ranks, recipe.size)
+        ranks = min(wanted, most_ranks)
         each = -(-ranks // ways)
         share = max((budget + 1) // (2 * each), least)
         plans.append((ranks, ways, budget - (each - 1) * share - least + 1, share - least + 1))
     counts, leaders, first, others = np.array(plans, np.uint64).T.take(draw.for_column(4), 1)
     seats = draw.seats.view(np.uint64)
     sizes = (draw.cell_words() % np.where(seats < leaders, first, others) + least) * (seats < counts)
-    return sizes, np.where(leaders == 2, draw.seats + draw.for_column(2) & 1 == 1, draw.coins())
+    flipped = draw.for_column(2) == 1
+    return sizes, flipped if rounding else np.where(leaders == 2, flipped ^ (seats & 1 == 1), draw.coins())
 
 
 def _integer_terms(recipe: Recipe, draw: Draw, ranks: Indices) -> Bits:
@@ -84,9 +91,9 @@ def _integer_terms(recipe: Recipe, draw: Draw, ranks: Indices) -> Bits:
         budget = min(budget, recipe.size**2 << 4 * recipe.dtype.width + 4)
     if recipe.op != "premulsum":
         least = recipe.size if recipe.op == "avg" else 1
-        return _signed(recipe, *_shares(recipe, draw, budget, least, recipe.size))
+        return _signed(recipe, *_shares(recipe, draw, budget, least))
     weights = to_values(recipe.dtype.name, scalars(recipe, ranks))[:, None]
-    sizes, negative = _shares(recipe, draw, budget, 3 if recipe.dtype.width == 1 else 7, recipe.size)
+    sizes, negative = _shares(recipe, draw, budget, 3 if recipe.dtype.width == 1 else 7)
     return _signed(recipe, sizes // np.abs(weights).astype(np.uint64), negative ^ (weights < 0))
 
 
@@ -109,18 +116,18 @@ def _exact_terms(recipe: Recipe, draw: Draw, ranks: Indices) -> Floats:
     odd = recipe.size // (recipe.size & -recipe.size)
     if recipe.op == "premulsum":
         weights, powers = form.decode(scalars(recipe, ranks)), _powers(recipe, ranks)
-        sizes, negative = _shares(recipe, draw, budget, _largest_odd(recipe), recipe.size)
+        sizes, negative = _shares(recipe, draw, budget, _largest_odd(recipe))
         terms = sizes // (weights / powers).astype(np.uint64)[:, None] / powers[:, None]
         highest -= 2
     elif recipe.op == "avg" and odd > 1:
         # 1/n is not exact. Multiples of n at least make the true average so, and mostly the rounded terms.
         step = odd if 8 * odd < budget else 1
-        sizes, negative = _shares(recipe, draw, budget, step, min(_visible_terms(recipe), recipe.size))
+        sizes, negative = _shares(recipe, draw, budget, step, rounding=True)
         terms = (sizes // step * step).astype(np.float64)
     else:
-        sizes, negative = _shares(recipe, draw, budget, 1, recipe.size)
+        sizes, negative = _shares(recipe, draw, budget, 1)
         terms = sizes.astype(np.float64)
-    exponents = draw.between(form.min_exponent + _headroom(recipe) + form.precision * (odd > 1), highest)
+    exponents = draw.between(form.min_exponent + _headroom(recipe), highest)
     return np.where(negative, -terms, terms) * _two_to(exponents) + 0.0
 
 
