@@ -13,11 +13,11 @@ from mpharness.oracle.recipe import Indices, Recipe
 from mpharness.oracle.tiles import UNSIGNED, Bits, Pattern
 from mpharness.spec.collectives import Segment
 
-FIELDS = 4
+FIELDS = 5
 
 
 def answers(recipe: Recipe, file: DataFile, start: int, stop: int) -> Bits:
-    """For each of these columns: the lowest right answer and the slack, then the same for the hoped one."""
+    """For each of these columns: the lowest right answer and the slack, the same as hoped, and the poison."""
     step = max(rows.CELLS // recipe.size, 1)
     weights = rows.scalars(recipe, np.arange(recipe.size))
     found = np.empty((stop - start, FIELDS), UNSIGNED[recipe.dtype.width])
@@ -25,28 +25,26 @@ def answers(recipe: Recipe, file: DataFile, start: int, stop: int) -> Bits:
         values = file.read(slice(None), slice(start + at, min(start + at + step, stop)))
         right = bounds(recipe, values, weights)
         hoped = bounds(recipe, values, weights, lenient=False) if right.doubtful.any() else right
-        found[at : at + step] = np.stack((*right[:2], *hoped[:2]), 1)
+        # Where anything is right, the poison is at least not what was hoped.
+        poison = opposite(recipe.dtype, *np.where(~right.slack == 0, hoped[:2], right[:2]))
+        found[at : at + step] = np.stack((*right[:2], *hoped[:2], poison), 1)
     return found
 
 
 class Answers:
-    """For a whole row, from `answers` with its fields down and its columns across."""
+    """For a whole row, from each field of `answers` as an array of its own. It keeps those that it needs."""
 
-    def __init__(self, recipe: Recipe, table: Bits) -> None:
+    def __init__(self, recipe: Recipe, fields: list[Bits]) -> None:
         self.recipe = recipe
-        low, slack, hoped_low, hoped_slack = table
+        low, slack, hoped_low, hoped_slack, self.poison = fields
         self.doubts = int(np.count_nonzero((low != hoped_low) | (slack != hoped_slack)))
         self.right = self._compared(low, slack)
         self.hoped = self._compared(hoped_low, hoped_slack) if self.doubts else None
-        wild = ~slack == 0
-        self.poison = opposite(
-            recipe.dtype, np.where(wild, hoped_low, low), np.where(wild, hoped_slack, slack)
-        )
 
     def _compared(self, low: Bits, slack: Bits) -> tuple[Bits, Bits | None]:
         if is_open(self.recipe, low, slack):
-            return low.copy(), slack.copy()
-        return to_ordered(self.recipe.dtype, low.copy()), None
+            return low, slack
+        return to_ordered(self.recipe.dtype, low), None
 
 
 class FilePalette(Palette):

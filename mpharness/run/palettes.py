@@ -1,6 +1,6 @@
 """The job's palettes. Each process works out a slice of the right answers, and all put them together."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 
 import numpy as np
@@ -40,7 +40,15 @@ def _batches(recipes: Iterable[Recipe]) -> Iterator[list[Recipe]]:
 class Palettes:
     """Every process must ask for the same palettes in the same order, whichever ranks it holds."""
 
-    def __init__(self, circle: Circle, arithmetic: Arithmetic, data_file: str | None) -> None:
+    def __init__(
+        self,
+        circle: Circle,
+        arithmetic: Arithmetic,
+        data_file: str | None,
+        progress: Callable[[], None] = lambda: None,
+    ) -> None:
+        """`progress` is called after each piece of a file, since a large one takes longer than a step may."""
+        self._progress = progress
         self._circle, self._arithmetic, self._data_file = circle, arithmetic, data_file
         self._asked: dict[tuple[str | None, str, str, int, int], Palette] = {}
         self._made: dict[int, dict[Recipe | int, Palette]] = {}
@@ -83,7 +91,7 @@ class Palettes:
     def _files(self) -> FilePalettes:
         if self._data_file is None:
             raise UsageError("a case on the data of a file needs that file. Name it with --data FILE.npy")
-        return FilePalettes(self._circle, self._arithmetic, self._data_file)
+        return FilePalettes(self._circle, self._arithmetic, self._data_file, self._progress)
 
     def _of_seed(self, seed: int) -> dict[Recipe | int, Palette]:
         if seed not in self._made and len(self._made) == SEEDS:

@@ -1,5 +1,6 @@
 """The job's palettes of the user's own file."""
 
+from collections.abc import Callable
 from functools import cache
 
 import numpy as np
@@ -26,9 +27,11 @@ def _cut_in_blocks(collective: str) -> bool:
 
 
 class FilePalettes:
-    def __init__(self, circle: Circle, arithmetic: Arithmetic, path: str) -> None:
+    def __init__(
+        self, circle: Circle, arithmetic: Arithmetic, path: str, progress: Callable[[], None]
+    ) -> None:
         self.file = DataFile(path)
-        self._circle, self._arithmetic = circle, arithmetic
+        self._circle, self._arithmetic, self._progress = circle, arithmetic, progress
         self._shared = False
         self._made: dict[tuple[str | None, str], tuple[FilePalette, FilePalette]] = {}
         """By op and dtype: for inputs that are one block, and for those with a block for each rank."""
@@ -79,14 +82,18 @@ class FilePalettes:
                 columns = slice(start, start + step)
                 own = file.read(slice(first, last), columns)
                 file.correct(columns, assemble(circle, first, own.view(np.uint8)).view(own.dtype))
+                self._progress()
         self._shared = True
 
     def _reduce(self, recipe: Recipe) -> Answers:
         length, width = self.file.length, recipe.dtype.width
-        table = np.empty((FIELDS, length), UNSIGNED[width])
+        fields = [np.empty(length, UNSIGNED[width]) for _ in range(FIELDS)]
         step = PIECE // (FIELDS * width)
         for at in range(0, length, step):
             start, stop = own_slice(self._circle, min(step, length - at))
             own = answers(recipe, self.file, at + start, at + stop).view(np.uint8)
-            table[:, at : at + step] = assemble(self._circle, start, own).view(table.dtype).T
-        return Answers(recipe, table)
+            piece = assemble(self._circle, start, own).view(UNSIGNED[width])
+            for field, values in zip(fields, piece.T, strict=True):
+                field[at : at + step] = values
+            self._progress()
+        return Answers(recipe, fields)

@@ -193,13 +193,15 @@ def test_each_process_needs_only_its_own_rows(tmp_path, monkeypatch, processes, 
         ranks = slice(size * circle.process // processes, size * (circle.process + 1) // processes)
         own[ranks] = values[ranks]
         path = saved(tmp_path, own, f"{circle.process}.npy")
-        palettes = Palettes(circle, Arithmetic(), str(path))
+        steps = []
+        palettes = Palettes(circle, Arithmetic(), str(path), lambda: steps.append(None))
         palette, output = on_file(palettes, "sum", "int32", size)
         np.testing.assert_array_equal(palette.expected(output).row.view(np.int32), values.sum(0))
         moved, _ = on_file(palettes, None, "int32", size, "allgather")
         np.testing.assert_array_equal(filled(moved, size, 0, length), values)
         np.testing.assert_array_equal(np.load(path), own)
         assert max(circle.exchanged) < 1200
+        assert len(steps) == len(circle.exchanged) - 1
 
     together(processes, work)
 
