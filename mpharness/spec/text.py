@@ -51,9 +51,13 @@ def read_disabled(path: str | Path) -> tuple[tuple[str, str], ...]:
     """Shell patterns, one a line, each with the reason that follows its `#`."""
     entries = []
     for number, line in enumerate(read_text(path, "disable list").splitlines(), 1):
-        pattern, _, reason = (part.strip() for part in line.partition("#"))
+        pattern, _, reason = (" ".join(part.split()) for part in line.partition("#"))
         if len(pattern.split()) > 1:
             raise UsageError(f"{path}, line {number}: a pattern has no spaces. Put # before a reason")
+        if not pattern.isprintable():
+            raise UsageError(
+                f"{path}, line {number}: {pattern[:80]!a} holds invisible characters. Remove them"
+            )
         if pattern:
             entries.append((pattern, reason or f"matches {pattern}"))
     return tuple(entries)
