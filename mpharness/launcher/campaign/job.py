@@ -1,0 +1,41 @@
+"""One job of a plan, with the values of its matrix filled in."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    name: str
+    entry: str
+    """The name in the plan, which all jobs of one matrix share."""
+    words: tuple[str, ...]
+    """The arguments for mpharness if `harness`, and otherwise a whole command."""
+    harness: bool = False
+    processes: int | None = None
+    """`None`: started without a launcher."""
+    gpus: int | None = None
+    """`None`: all of them, which only an exclusive job may ask for."""
+    exclusive: bool = False
+    library: str | None = None
+    env: dict[str, str] = field(default_factory=dict)
+    directory: Path = Path()
+    timeout: float = 1800.0
+    grace: float = 10.0
+    """Seconds between SIGTERM and SIGKILL."""
+    retries: int = 0
+    allow_flaky: bool = False
+    optional: bool = False
+    disable: tuple[Path, ...] = ()
+    disabled: str | None = None
+    """Why it is not to run."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    path: Path
+    jobs: tuple[Job, ...]
+    jobs_per_gpu: int = 1
+    parallel: int | None = None
+    disable_lists: dict[Path, tuple[tuple[str, str], ...]] = field(default_factory=dict)
+    """The patterns and reasons of every list that a job names."""

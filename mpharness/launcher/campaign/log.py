@@ -1,0 +1,78 @@
+"""A job's log: whole lines, each behind the rank that wrote it."""
+
+import re
+from collections import deque
+from typing import BinaryIO
+
+TAG_FLAGS = {
+    "openmpi": ("--tag-output",),
+    "mpich": ("-prepend-pattern", "[0,%r]<stdout>: "),
+    "srun": ("--label",),
+}
+"""By launcher. MPICH's is made to tag as Open MPI's does, since its own `[3] ` cannot be told from text."""
+
+MAX_BYTES = 256 << 20
+_MAX_LINE = 64 << 10
+_LAST_LINES = 200
+_TAG = re.compile(rb"\[[^\s\[\],]{1,200},(\d{1,9})\]<std(?:out|err)>:")
+_LONGEST_TAG = 224
+
+
+class Log:
+    """Launchers tag each piece of output as it comes, also in mid-line. This puts the lines together again.
+
+    Past `limit` bytes only the last lines are kept, so that a job in a loop cannot fill the disk.
+    """
+
+    def __init__(self, file: BinaryIO, limit: int = MAX_BYTES) -> None:
+        self._file = file
+        self._room = limit
+        self._unsorted = b""
+        self._rank = b""
+        self._padded = True
+        """Whether a space follows every tag. Open MPI 4 writes none."""
+        self._open_lines: dict[bytes, bytes] = {}
+        self._last: deque[bytes] = deque(maxlen=_LAST_LINES)
+        self._left_out = 0
+
+    def feed(self, data: bytes) -> None:
+        *lines, self._unsorted = (self._unsorted + data).split(b"\n")
+        for line in lines:
+            self._sort(line)
+            self._end_line(self._rank)
+            self._rank = b""
+        if len(self._unsorted) > _MAX_LINE:
+            # Hold back what may be the start of a tag.
+            cut = self._unsorted.rfind(b"[", -_LONGEST_TAG)
+            cut = cut if cut > 0 else len(self._unsorted)
+            self._sort(self._unsorted[:cut])
+            self._unsorted = self._unsorted[cut:]
+        self._file.flush()
+
+    def close(self) -> None:
+        self._sort(self._unsorted)
+        for rank in [rank for rank, line in self._open_lines.items() if line]:
+            self._end_line(rank)
+        if self._left_out > len(self._last):
+            self._file.write(b"... %d lines left out ...\n" % (self._left_out - len(self._last)))
+        self._file.writelines(self._last)
+        self._file.flush()
+
+    def _sort(self, data: bytes) -> None:
+        first, *tagged = _TAG.split(data)
+        self._padded &= all(piece.startswith(b" ") for piece in tagged[1::2])
+        ranks, pieces = [self._rank, *tagged[::2]], [first, *(p[self._padded :] for p in tagged[1::2])]
+        for rank, piece in zip(ranks, pieces, strict=True):
+            self._open_lines[rank] = self._open_lines.get(rank, b"") + piece
+            if len(self._open_lines[rank]) > _MAX_LINE:
+                self._end_line(rank)
+        self._rank = ranks[-1]
+
+    def _end_line(self, rank: bytes) -> None:
+        line = (b"[%s] " % rank if rank else b"") + self._open_lines.pop(rank, b"") + b"\n"
+        self._room -= len(line)
+        if self._room >= 0:
+            self._file.write(line)
+        else:
+            self._last.append(line)
+            self._left_out += 1
