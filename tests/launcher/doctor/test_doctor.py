@@ -1,0 +1,104 @@
+"""`mpharness doctor` on machines that are broken in one way each. A folder of modules plays the fault."""
+
+import json
+import resource
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+import psutil
+import pytest
+
+from tests.jobs import ROOT, Job, mpi
+
+
+def doctor(folder, *args, env=None, python=sys.executable, limits=None, **modules):
+    for name, source in modules.items():
+        (folder / f"{name}.py").write_text(source)
+    done = subprocess.run(
+        [python, "-m", "mpharness", "doctor", *map(str, args), "--json"],
+        env=mpi().environment({"PYTHONPATH": f"{folder}:{ROOT}", **(env or {})}),
+        capture_output=True,
+        text=True,
+        timeout=200,
+        preexec_fn=limits,
+    )
+    report = json.loads(done.stdout)
+    assert done.returncode == (0 if report["ok"] else 2)
+    assert all(check["fix"] for check in report["checks"] if check["status"] in ("problem", "warning"))
+    assert "Traceback" not in done.stderr
+    return Job(done.returncode, done.stderr, report)
+
+
+def having(job, status):
+    return [f"{c['topic']}: {c['found']}" for c in job.report["checks"] if c["status"] == status]
+
+
+def test_a_sound_machine_with_a_foreign_mpirun_first_on_its_path(tmp_path):
+    env = {**mpi("debian").env, "NCCL_DEBUG": "WARN", "NCCL_AUTH_TOKEN": "hush-hush"}
+    if mpi().flags:
+        pytest.skip("this environment's MPI is Open MPI too")
+    job = doctor(tmp_path, "--backend", "mpi", env=env)
+    assert job.code == 0, job.output
+    found = "\n".join(having(job, "ok"))
+    for part in (
+        "MPI library: Open MPI",
+        "started 2 processes",
+        "a run: PASS",
+        "NCCL_AUTH_TOKEN=*** NCCL_DEBUG=WARN",
+    ):
+        assert part in found
+    assert any("mpirun does not match the MPI library" in warning for warning in having(job, "warning"))
+    assert job.output.splitlines()[-1].startswith("A run can work")
+
+
+def test_it_works_with_no_package_at_all(tmp_path):
+    venv.create(tmp_path / "bare", symlinks=True)
+    job = doctor(tmp_path, python=tmp_path / "bare/bin/python")
+    problems = "\n".join(having(job, "problem"))
+    for name in ("numpy", "mpi4py", "posix_ipc", "psutil", "nvidia-ml-py"):
+        assert f"{name} is not installed" in problems
+        assert f"pip install {name}" in job.output
+
+
+def test_it_outlives_crashes_hangs_and_limits(tmp_path):
+    job = doctor(
+        tmp_path,
+        "--timeout=3",
+        "--library",
+        tmp_path / "ml_dtypes.py",
+        env={"MPI4PY_LIBMPI": "/nowhere/libmpi.so"},
+        limits=lambda: resource.setrlimit(resource.RLIMIT_MSGQUEUE, (0, 0)),
+        ml_dtypes="import os; os.abort()",
+        psutil="import os, time; os.symlink(str(os.getpid()), __file__ + '.pid'); time.sleep(600)",
+    )
+    problems = "\n".join(having(job, "problem"))
+    assert "ml_dtypes does not import: crashed with signal 6" in problems
+    assert "psutil does not import: no answer within 3 s" in problems
+    assert "queues: no message queue can be made" in problems
+    assert "ml_dtypes.py as NCCL" in problems
+    assert "MPI4PY_LIBMPI is /nowhere/libmpi.so: correct it" in job.output
+    assert not psutil.pid_exists(int((tmp_path / "psutil.py.pid").readlink().name))
+
+
+def test_a_gpu_whose_driver_is_too_old_for_its_cupy(tmp_path):
+    job = doctor(
+        tmp_path,
+        env={"CUDA_VISIBLE_DEVICES": "1,2", "MPI4PY_LIBMPI": "/nowhere/libmpi.so"},
+        pynvml=Path(__file__).with_name("fake_nvml.py").read_text(),
+        cupy="raise RuntimeError('cudaErrorInsufficientDriver: CUDA driver version is insufficient')",
+    )
+    assert "GPUs: 2 x H100; CUDA_VISIBLE_DEVICES hides 1" in having(job, "ok")
+    assert "driver: 550.54, for up to CUDA 12.4" in having(job, "ok")
+    assert "CuPy: is built for a newer CUDA than the driver's CUDA 12.4" in having(job, "problem")
+    assert "pip install 'cupy-cuda12x[ctk]'" in job.output
+
+
+@pytest.mark.gpu
+def test_a_real_gpu(tmp_path):
+    job = doctor(tmp_path, "--backend", "nccl")
+    assert job.code == 0, job.output
+    assert {"GPUs", "driver", "CuPy", "NCCL", "a run"} <= {
+        line.partition(":")[0] for line in having(job, "ok")
+    }
