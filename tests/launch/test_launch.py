@@ -1,0 +1,83 @@
+"""The files in launch/: run where that is possible without GPUs, and linted where it is not."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.jobs import ROOT, mpi, run
+
+WITH_SLURM = Path(__file__).with_name("with_slurm.sh")
+NAMESPACES = ("unshare", "--net", "--uts", "--pid", "--fork", "--kill-child", "--mount-proc")
+
+
+def tool(name):
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    return shutil.which(name, path=path) or pytest.skip(f"{name} is not installed")
+
+
+def test_the_scripts_pass_shellcheck():
+    job = run([tool("shellcheck"), "launch/slurm.sbatch", WITH_SLURM])
+    assert job.code == 0, job.output
+
+
+def test_the_workflows_fit_githubs_schema():
+    workflows = ["launch/github-gpu.yml", *ROOT.glob(".github/workflows/*.yml")]
+    job = run([tool("check-jsonschema"), "--builtin-schema", "vendor.github-workflows", *workflows])
+    assert job.code == 0, job.output
+
+
+def test_the_plan_is_sound():
+    command = [
+        sys.executable,
+        "-m",
+        "mpharness",
+        "campaign",
+        "launch/plan.toml",
+        "--dry-run",
+        "--devices=0,1,2,3",
+    ]
+    job = run(command, mpi().environment({"CUDA_VISIBLE_DEVICES": "0,1,2,3"}))
+    assert job.code == 0, job.output
+    assert re.findall(r"--np (\d)", job.output) == ["8", "4", "2", "2"]
+    assert job.output.count("skipped") == 1
+    assert "leaks (2 GPUs, alone)" in job.output
+
+
+def test_the_plan_in_the_manual_has_the_jobs_that_it_says(tmp_path):
+    manual = (ROOT / "docs/campaigns.md").read_text()
+    plan, disabled = tmp_path / "plan.toml", tmp_path / "disabled.txt"
+    plan.write_text(re.search(r"```toml\n(.*?)```", manual, re.DOTALL)[1])
+    disabled.write_text(re.search(r"### Disable lists\n\n(.*?)\n\n", manual, re.DOTALL)[1])
+    job = run([sys.executable, "-m", "mpharness", "campaign", plan, "--dry-run"])
+    assert "check-np2-old-NCCL_PROTO=LL (2 GPUs)" in job.output
+    assert job.output.count("disabled: hangs") == 2
+    assert job.output.splitlines()[-1].startswith("10 jobs")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("under", ["default", "openmpi", "debian"])
+@pytest.mark.parametrize(
+    ("words", "code", "verdict"), [((), 0, "pass"), (("-d", "bfloat16"), 5, "nothing-checked")]
+)
+def test_a_run_under_slurm(tmp_path, under, words, code, verdict):
+    tool("slurmctld")
+    if os.geteuid():
+        pytest.skip("a private Slurm needs root")
+    launcher = mpi(under)
+    sbatch = ["sbatch", "--wait", "--nodes=1", "--ntasks-per-node=2", "--gpus-per-node=2"]
+    words = ["--backend", "mpi", "--collective", "allreduce", *(words or ("-d", "int32,float32"))]
+    done = subprocess.run(
+        [*NAMESPACES, WITH_SLURM, *sbatch, ROOT / "launch/slurm.sbatch", *words],
+        cwd=tmp_path,
+        env=launcher.environment({"MPHARNESS_PYTHON": launcher.python}),
+        timeout=180,
+    )
+    assert done.returncode == code, (tmp_path / "mpharness-1.log").read_text()
+    report = json.loads((tmp_path / "mpharness-1.json").read_text())
+    assert (report["verdict"], report["processes"]) == (verdict, 2)
