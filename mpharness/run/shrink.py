@@ -1,0 +1,125 @@
+"""Shrinking: for each cause of failure, the smallest case that still fails in that way.
+
+Every process takes the same steps, since they follow only from results and times that all have agreed on.
+"""
+
+from collections.abc import Iterator, Sequence
+
+from mpharness.run.batch import Item, Result, run_batch
+from mpharness.run.rig import Rig
+from mpharness.spec.cases import PLAIN, Case
+from mpharness.spec.data import ORDINARY
+from mpharness.spec.records import Shrunk
+
+Symptom = tuple[str, str]
+"""A finding's kind and cause."""
+
+MOST_CAUSES = 20
+_REPEATS = 3
+"""A case must fail so many times in a row. With one failure in ten calls, that is chance once in 1,000."""
+_AT_ONCE = 1 << 18
+"""Elements that the candidates of one batch may have together."""
+
+
+def shrink(rig: Rig, results: Sequence[Result], seconds: float) -> Iterator[Shrunk]:
+    """All processes call this with the same results. It ends within a batch or two of `seconds`.
+
+    Errors are left alone: a library that has reported one may not survive the next.
+    """
+    by_symptom: dict[Symptom, list[Result]] = {}
+    for result in results:
+        for finding in result.findings if result.status == "failed" else ():
+            if finding.kind == "error":
+                return
+            if rig.options.strict or not finding.note:
+                by_symptom.setdefault((finding.kind, finding.cause), []).append(result)
+
+    commonest = sorted(by_symptom.items(), key=lambda entry: -len(entry[1]))[:MOST_CAUSES]
+    done = set()
+    for number, (symptom, (first, *_)) in enumerate(commonest):
+        if first.id in done or seconds <= 0:
+            continue
+        done.add(first.id)
+        # The first causes matter most, and what they leave goes to the next.
+        search = _Search(rig, first, symptom, seconds / min(len(commonest) - number, 2))
+        smallest = search.smallest()
+        seconds -= search.spent
+        if smallest != first.case:
+            replay = f"{rig.command(first.seed)} --case {smallest.id}"
+            yield Shrunk(case=first.id, smallest=smallest.id, replay=replay)
+
+
+class _Search:
+    def __init__(self, rig: Rig, result: Result, symptom: Symptom, seconds: float) -> None:
+        self._rig, self._result, self._symptom, self._seconds = rig, result, symptom, seconds
+        self.spent = 0.0
+
+    def smallest(self) -> Case:
+        """A case's data follows from its id, so a smaller case is no part of a larger, and must be run."""
+        best = self._result.case
+        tried = {best}
+        if not self._confirms(best):
+            return best
+        while True:
+            for batch in _batches([case for case in simpler(best) if case not in tried]):
+                if self.spent >= self._seconds:
+                    return best
+                failing = self._failing(batch)
+                tried.update(case for case in batch if case not in failing)
+                if confirmed := next((case for case in failing[:3] if self._confirms(case)), None):
+                    best = confirmed
+                    break
+            else:
+                return best
+
+    def _confirms(self, case: Case) -> bool:
+        return len(self._failing([case] * _REPEATS)) == _REPEATS
+
+    def _failing(self, cases: list[Case]) -> list[Case]:
+        batch = run_batch(self._rig, [Item(case, self._result.seed) for case in cases])
+        self.spent += batch.seconds
+        if any(finding.kind == "error" for result in batch.results for finding in result.findings):
+            self.spent = float("inf")
+        return [
+            result.case
+            for result in batch.results
+            if result.status == "failed" and any((f.kind, f.cause) == self._symptom for f in result.findings)
+        ]
+
+
+def simpler(case: Case) -> list[Case]:
+    """Cases that differ from it in one respect, each nearer to the simplest. The largest steps come first."""
+    steps = [case._replace(scenario=PLAIN, times=0)]
+    steps += [case._replace(elements=count) for count in _fewer(case.elements)]
+    steps += [case._replace(times=times) for times in _fewer(case.times)]
+    steps += [case._replace(offset=offset) for offset in (0, 1) if offset < case.offset]
+    steps += [
+        case._replace(root=0),
+        case._replace(device_scalar=False),
+        case._replace(placement="outofplace"),
+    ]
+    if case.data in ORDINARY:
+        steps.append(case._replace(data="exact"))
+    return [step for step in dict.fromkeys(steps) if step != case]
+
+
+def _fewer(number: int) -> list[int]:
+    """The smallest numbers, the neighbours of powers of two, and steps that close in on it from below."""
+    powers = [1 << power for power in range(number.bit_length())]
+    counts = {*range(1, 9), *(power + step for power in powers for step in (-1, 0, 1))}
+    counts.update(number - power for power in powers)
+    counts.update(number % power for power in powers)
+    return sorted(count for count in counts if 0 < count < number)
+
+
+def _batches(cases: list[Case]) -> Iterator[list[Case]]:
+    batch: list[Case] = []
+    load = 0
+    for case in cases:
+        batch.append(case)
+        load += (case.elements + _AT_ONCE // 16) * max(case.times, 1)
+        if load >= _AT_ONCE:
+            yield batch
+            batch, load = [], 0
+    if batch:
+        yield batch
