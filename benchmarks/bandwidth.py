@@ -6,10 +6,10 @@ from statistics import median
 
 import numpy as np
 
-from mpharness.backends.load import has_gpu
 from mpharness.memory.base import Span
 from mpharness.memory.host import HostMemory
 from mpharness.oracle.tiles import ROW, ordered, tiled_pattern
+from mpharness.watch.gpus import has_gpu
 
 KEY = 0x9E3779B97F4A7C15
 
@@ -69,9 +69,8 @@ def main():
     for gpu in [False, True] if has_gpu() else [False]:
         if gpu or "--gpu-only" not in sys.argv:
             size, rows = measure(gpu)
-            print(
-                f"{'GPU' if gpu else 'Host'}, {size >> 20} MiB, ms: memset {rows[0]['ms']:.2f}, copy {rows[1]['ms']:.2f}"
-            )
+            plain = ", ".join(f"{row['what']} {row['ms']:.2f}" for row in rows[:2])
+            print(f"{'GPU' if gpu else 'Host'}, {size >> 20} MiB, in ms: {plain}")
             print(f"{'bytes in an element':26}" + "".join(f"{width:8}" for width in (1, 2, 4, 8)))
             for what in ("fill", "check equal", "check open"):
                 for aligned in (True, False):

@@ -67,7 +67,9 @@ class GpuMemory(Memory):
         self._copies = cupy.cuda.Stream(non_blocking=True)
         self._marker = _pinned(*markers) + 8 * slot if markers else 0
         self._fill, self._check = _kernels(device)
-        self._launch = np.zeros(1, [("bytes", "u1", _LAUNCH.size + _MAX_SPANS * _SPAN.size)])
+        self._launch = np.zeros(
+            1, f"S{_LAUNCH.size + _MAX_SPANS * _SPAN.size}"
+        )  # One item: CuPy passes it by value.
         self._launch_bytes = self._launch.view(np.uint8).data
         self._rows: dict[Pattern, tuple[int, int]] = {}
         self._uploads: list[Any] = []

@@ -1,11 +1,15 @@
-"""Giving each rank a GPU."""
+"""Giving each rank a GPU. This loads neither NumPy nor CuPy, so that CUDA can start while they do."""
 
+import ctypes
 import os
+import threading
 from collections import Counter
+from contextlib import suppress
 from typing import NamedTuple
 
 from mpharness.spec.errors import UsageError
-from mpharness.watch.gpus import visible_gpus
+from mpharness.spec.options import Options
+from mpharness.watch.gpus import Gpu, has_gpu, has_rocm, visible_gpus
 from mpharness.watch.post import Post
 from mpharness.world.placement import place
 from mpharness.world.world import World
@@ -21,9 +25,20 @@ class Devices(NamedTuple):
     remarks: tuple[str, ...] = ()
 
 
-def choose_devices(world: World, post: Post, ranks_per_process: int, *, mps: bool) -> Devices:
+def backend_name(world: World, options: Options) -> str:
+    """With `auto` resolved, in the same way for all processes."""
+    if options.backend.lower() != "auto":
+        return options.backend
+    if options.library:
+        return "rccl" if "rccl" in os.path.basename(options.library) else "nccl"
+    own = "nccl" if has_gpu() else "rccl" if has_rocm() else "mpi"
+    return world.combine(own, lambda names: min(names, key=("nccl", "rccl", "mpi").index))
+
+
+def choose_devices(world: World, post: Post, options: Options) -> Devices:
     """CUDA must not have started yet, if it is to run under MPS."""
-    gpus = visible_gpus()
+    ranks_per_process, mps = options.ranks_per_process, options.mps
+    gpus = visible_gpus() or (_amd_gpus() if os.path.exists("/dev/kfd") else [])
     if not gpus:
         hidden = os.environ.get("CUDA_VISIBLE_DEVICES")
         cause = "the NVIDIA driver reports none" if hidden is None else f"CUDA_VISIBLE_DEVICES is {hidden!r}"
@@ -56,6 +71,32 @@ def choose_devices(world: World, post: Post, ranks_per_process: int, *, mps: boo
         ", ".join(f"{count} x {name}" for name, count in models.most_common()),
         tuple(remarks),
     )
+
+
+def start_cuda(devices: Devices) -> None:
+    """Create the GPUs' contexts in the background. What fails here is reported at its first use."""
+
+    def create_contexts() -> None:
+        with suppress(OSError):
+            driver = ctypes.CDLL("libcuda.so.1")
+            driver.cuInit(0)
+            for device in set(devices.numbers):
+                driver.cuDevicePrimaryCtxRetain(ctypes.byref(ctypes.c_void_p()), device)
+
+    threading.Thread(target=create_contexts, name="start CUDA", daemon=True).start()
+
+
+def _amd_gpus() -> list[Gpu]:
+    """As a ROCm build of CuPy sees them. Any other build sees none."""
+    try:
+        from cupy.cuda import runtime
+
+        numbers = range(runtime.getDeviceCount())
+    except (ImportError, RuntimeError):
+        return []
+    return [
+        Gpu(runtime.deviceGetPCIBusId(n), runtime.getDeviceProperties(n)["name"].decode()) for n in numbers
+    ]
 
 
 def _largest(pairs: list[tuple[int, bool]]) -> tuple[int, bool]:

@@ -9,10 +9,10 @@ from functools import partial
 from typing import Any
 
 from mpharness.backends.base import Backend, Context
-from mpharness.backends.load import backend_named, has_gpu
+from mpharness.backends.load import backend_named
 from mpharness.memory.base import Memory
 from mpharness.memory.host import HostMemory
-from mpharness.run.devices import Devices, choose_devices
+from mpharness.run.devices import Devices, backend_name, choose_devices
 from mpharness.run.ledger import Ledger
 from mpharness.run.palettes import Palettes
 from mpharness.run.seats import Communicator, Member, Seat
@@ -150,16 +150,19 @@ class Rig:
 
 
 @contextmanager
-def open_rig(world: World, post: Post, options: Options, kind: type[Backend] | None = None) -> Iterator[Rig]:
+def open_rig(
+    world: World,
+    post: Post,
+    options: Options,
+    kind: type[Backend] | None = None,
+    devices: Devices | None = None,
+) -> Iterator[Rig]:
     """On the backend that the options name, or on `kind`.
 
     After a failure nothing is torn down, since that would wait for processes that may never come.
     """
-    name = options.backend
-    if name.lower() == "auto":
-        name = "nccl" if options.library or world.combine(has_gpu(), any) else "mpi"
-    kind, each = kind or backend_named(name), options.ranks_per_process
-    devices = choose_devices(world, post, each, mps=options.mps) if kind.memory == "gpu" else Devices()
+    kind, each = kind or backend_named(backend_name(world, options)), options.ranks_per_process
+    devices = devices or (choose_devices(world, post, options) if kind.memory == "gpu" else Devices())
     post.describe(list(devices.labels))
     context = Context(
         world=world,

@@ -42,3 +42,15 @@ def select_gpus(installed: list[Gpu], visible: str | None) -> list[Gpu]:
 
 def visible_gpus() -> list[Gpu]:
     return select_gpus(installed_gpus(), os.environ.get("CUDA_VISIBLE_DEVICES"))
+
+
+def has_gpu() -> bool:
+    """Even one whose driver is broken, so that such a machine does not pass by testing MPI instead."""
+    hidden = os.environ.get("CUDA_VISIBLE_DEVICES", "0").strip() in ("", "-1")
+    return not hidden and any(name[:6] == "nvidia" and name[6:].isdecimal() for name in os.listdir("/dev"))
+
+
+def has_rocm() -> bool:
+    """An AMD GPU, with RCCL installed for it. A desktop's graphics alone do not count."""
+    library = os.path.join(os.environ.get("ROCM_PATH", "/opt/rocm"), "lib", "librccl.so.1")
+    return os.path.exists("/dev/kfd") and os.path.exists(library)
