@@ -1,9 +1,12 @@
 """The main job: run the selected cases, and say how they went."""
 
+from collections.abc import Iterable
+
 from mpharness.run.batch import Batch
 from mpharness.run.plan import Plan
 from mpharness.run.rig import Rig
 from mpharness.run.runner import records_of, run_cases
+from mpharness.run.soak import Soak
 from mpharness.spec.findings import Finding, Verdict, verdict_of
 from mpharness.spec.records import Cases, Record
 
@@ -25,6 +28,13 @@ class Scribe:
         if self._rig.world.process == 0:
             self._rig.post.record(record)
 
+    def record_all(self, records: Iterable[Record]) -> None:
+        """With `-x`, no more is asked for once a failure has been counted."""
+        for record in () if self.must_stop else records:
+            self.record(record)
+            if self.must_stop and isinstance(record, Cases):
+                break
+
     def record_batch(self, batch: Batch) -> None:
         """With `-x`, the cases that were queued behind the first failure count as not run."""
         if self._rig.options.stop_at_failure:
@@ -43,10 +53,23 @@ class Scribe:
 
 
 def check(rig: Rig) -> Verdict:
-    plan, scribe = Plan(rig, rig.options.selection), Scribe(rig)
+    options = rig.options
+    plan, scribe = Plan(rig, options.selection), Scribe(rig)
     scribe.record(rig.start("check", plan.total))
+    soak = Soak(rig, plan, options.soak) if options.soak else None
     for batch in run_cases(rig, plan.items()):
         scribe.record_batch(batch)
+        if soak:
+            soak.remember(batch)
         if scribe.must_stop:
             break
+
+    if soak:
+        scribe.record_all(soak.run())
+        for table in soak.tables():
+            scribe.record(table)
+    if options.leak_check:
+        from mpharness.run.leaks import hunt
+
+        scribe.record_all(hunt(rig))
     return scribe.verdict

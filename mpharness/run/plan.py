@@ -49,11 +49,11 @@ class Plan:
         if largest:
             self._reserve(need, largest)
 
-    def items(self) -> Iterator[Item]:
-        """Those that earlier processes of this run have not reported."""
+    def items(self, *, reported: bool = False) -> Iterator[Item]:
+        """Unless `reported`, only those that earlier processes of this run have not reported."""
         lost = set(self._rig.options.lost)
         items = (item for item in self._everything() if not lost or item.case.id not in lost)
-        return islice(items, self._rig.options.done, None)
+        return islice(items, 0 if reported else self._rig.options.done, None)
 
     def _everything(self) -> Iterator[Item]:
         rig, listed = self._rig, self._selection.disabled

@@ -35,6 +35,8 @@ class Finding:
     wrong: int | None = None
     checked: int | None = None
     """`wrong` of `checked` elements are wrong."""
+    bits: int = 0
+    """The bits of an element in which any of the wrong ones differs from what was due."""
     histogram: tuple[int, ...] = ()
     """Wrong elements in equal parts of the buffer."""
     ranks: tuple[int, ...] = ()
