@@ -11,6 +11,8 @@ from mpharness.spec.errors import UsageError, look_up
 from mpharness.spec.ops import op_named
 from mpharness.spec.scenarios import SCENARIOS
 
+MOST_TIMES = 100_000
+
 _ID = re.compile(
     rf"""(?P<collective>\w+) (?:-(?P<op>[a-z]+))? -(?P<dtype>[a-z]\w*) -(?P<count>\d{{1,18}})
     -(?P<placement>{"|".join(PLACEMENTS)})
@@ -32,6 +34,10 @@ def parse_id(text: str) -> Case:
     if collective.reduces != bool(match["op"]):
         needs = "needs an op after its name" if collective.reduces else "takes no op"
         raise UsageError(f"in the case id {text!r}, {collective.name} {needs}")
+    if int(match["times"] or 0) > MOST_TIMES:
+        raise UsageError(f"in the case id {text!r}, the scenario's number may be at most {MOST_TIMES:,}")
+    if match["scalar"] and not (match["op"] and op_named(match["op"]) == "premulsum"):
+        raise UsageError(f"in the case id {text!r}: only premulsum has a scalar")
     settings = (setting.split("=", 1) for setting in match["settings"].split("@")[1:])
     return Case(
         collective.name,
