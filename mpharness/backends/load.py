@@ -1,29 +1,99 @@
-"""Finding a backend by its name."""
+"""Finding a backend by its name: a built-in one, an entry point, or `package.module:Class`."""
 
 import os
+import sys
 from importlib import import_module
+from importlib.util import find_spec
 
 from mpharness.backends.base import Backend
 from mpharness.spec.errors import UsageError, look_up
 
 BUILT_IN = {
     "nccl": "mpharness.backends.nccl.backend:NcclBackend",
+    "rccl": "mpharness.backends.nccl.backend:RcclBackend",
     "mpi": "mpharness.backends.mpi:MpiBackend",
+    "mpi-cuda": "mpharness.backends.mpi:CudaMpiBackend",
+    "torch-gloo": "mpharness.backends.torch.backend:GlooBackend",
+    "torch-nccl": "mpharness.backends.torch.backend:TorchNcclBackend",
+}
+ENTRY_POINTS = "mpharness.backends"
+
+_REMEDIES = {
+    "cupy": "`pip install 'mpharness[cuda12]'`, or with CUDA 13 `pip install 'mpharness[cuda13]'`",
+    "torch": "`pip install 'mpharness[torch]'`",
 }
 
 
-def has_gpu() -> bool:
-    """Even one whose driver is broken, so that such a machine does not pass by testing MPI instead."""
-    hidden = os.environ.get("CUDA_VISIBLE_DEVICES", "0").strip() in ("", "-1")
-    return not hidden and any(name[:6] == "nvidia" and name[6:].isdecimal() for name in os.listdir("/dev"))
+def require(package: str, user: str) -> None:
+    """Refuse if `cupy` or `torch` is not installed, with the command that installs it."""
+    if find_spec(package) is None:
+        remedy = "CuPy's build for ROCm" if user.endswith(" rccl") else f"it with {_REMEDIES[package]}"
+        raise UsageError(f"{user} needs {package}, which is not installed. Install {remedy}")
 
 
 def backend_named(name: str) -> type[Backend]:
-    module, _, attribute = (name if ":" in name else look_up("backend", name, BUILT_IN)).partition(":")
+    target = name if ":" in name else BUILT_IN.get(name) or look_up("backend", name, _installed())
+    if target in BUILT_IN.values():
+        kind = _built_in(name, target)
+    else:
+        from mpharness.backends.plugins import guarded
+
+        kind = guarded(_plugin(name, target))
+    if kind.memory == "gpu":
+        require("cupy", f"the backend {name}")
+    return kind
+
+
+def _installed() -> dict[str, str]:
+    """No package can take a built-in name."""
+    from importlib.metadata import entry_points
+
+    found = {point.name: point.value for point in entry_points(group=ENTRY_POINTS)}
+    return BUILT_IN | {name: target for name, target in found.items() if name.lower() not in BUILT_IN}
+
+
+def _built_in(name: str, target: str) -> type[Backend]:
+    module, _, attribute = target.partition(":")
     try:
-        found = getattr(import_module(module), attribute)
-    except (ImportError, AttributeError) as error:
-        raise UsageError(f"cannot load the backend {name}: {error}") from None
-    if not (isinstance(found, type) and issubclass(found, Backend)):
-        raise UsageError(f"the backend {name} is not a subclass of mpharness.Backend")
+        kind: type[Backend] = getattr(import_module(module), attribute)
+    except (ImportError, OSError) as error:
+        if (missing := getattr(error, "name", None)) in _REMEDIES:
+            require(missing, f"the backend {name}")
+        raise UsageError(f"cannot load the backend {name}: {' '.join(str(error).split())}") from None
+    return kind
+
+
+def _plugin(name: str, target: str) -> object:
+    from mpharness.backends.plugins import describe_error
+
+    module, _, attribute = (part.strip() for part in target.rpartition(":"))
+    folder = os.getcwd()  # `python -m` looks here by itself, and an installed script does not.
+    if module.endswith(".py"):
+        folder, module = os.path.split(os.path.abspath(module.removesuffix(".py")))
+    if not all(word.isidentifier() for word in attribute.split(".")) or module[:1] in ("", "."):
+        raise UsageError(f"{target!r} names no backend. Write package.module:Class, or path/to/file.py:Class")
+    if folder not in sys.path:
+        sys.path.append(folder)
+    try:
+        found: object = import_module(module)
+    except Exception as error:
+        if isinstance(error, ModuleNotFoundError) and f"{module}.".startswith(f"{error.name}."):
+            raise UsageError(
+                f"cannot load the backend {name}: there is no module {error.name} in {folder} or on "
+                "Python's path. Install it, or add its folder to PYTHONPATH"
+            ) from None
+        raise UsageError(f"cannot load the backend {name}: importing it {describe_error(error)}") from error
+
+    for word in attribute.split("."):
+        if not hasattr(found, word):
+            others = [key for key, value in vars(found).items() if _is_backend(value)]
+            raise UsageError(
+                f"cannot load the backend {name}: {getattr(found, '__file__', None) or module} has no "
+                f"{word}. Its backends: {', '.join(others) or 'none'}"
+            )
+        found = getattr(found, word)
     return found
+
+
+def _is_backend(value: object) -> bool:
+    return isinstance(value, type) and issubclass(value, Backend) and value is not Backend
