@@ -1,14 +1,55 @@
 """The leak check: repeat a life cycle, watch what each process holds, and judge the trend."""
 
+import shlex
 from collections.abc import Callable, Iterator
+from dataclasses import replace
+from itertools import product
 
+from mpharness.run.leaks.cycles import Cases, life_cycles
+from mpharness.run.leaks.gauges import open_gauges
+from mpharness.run.leaks.records import examine, limits
+from mpharness.run.leaks.repeat import Cycle
 from mpharness.run.rig import Rig
+from mpharness.spec.cases import Settings
+from mpharness.spec.findings import Finding
 from mpharness.spec.records import Record
+from mpharness.spec.selecting import disabler
+from mpharness.watch.post import Step
 
 
 def hunt(rig: Rig) -> Iterator[Record]:
     """Every life cycle that the backend has. All processes call this, and all get the same records."""
-    raise NotImplementedError
+    options = rig.options
+    listed = disabler([*options.selection.disabled, *((case, "it crashed or hung") for case in options.lost)])
+    each_setting = [
+        [(name, value) for value in values] for name, values in sorted(options.selection.settings)
+    ]
+    rig.post.enter("leak check")
+    with open_gauges(rig) as gauges:
+        yield from limits(rig, gauges)
+        for settings in product(*each_setting):
+            rig.configure(settings)
+            for cycle, cases in life_cycles(rig, settings, listed):
+                replay = _replay(rig, settings, cases)
+                records = examine(rig, gauges, cycle, replay)
+                for finding in cases.findings:
+                    yield replace(finding, message=f"in the {cases.name}: {finding.message}", replay=replay)
+                if cases.cases or cycle.tears_down:
+                    yield from records
+                if options.stop_at_failure and any(
+                    isinstance(r, Finding) for r in (*records, *cases.findings)
+                ):
+                    return
+
+
+def _replay(rig: Rig, settings: Settings, cases: Cases) -> str:
+    """The leak check again, after one case in place of the suites."""
+    options, words = rig.options, ["--leak-check"]
+    words += ["--case", cases.first.id] if cases.first else []
+    words += [word for name in options.selection.collectives for word in ("--collective", name)]
+    words += [word for name, value in settings for word in ("--env", f"{name}={value}")]
+    words += [word for path in options.disable_files for word in ("--disable", path)]
+    return f"{rig.command(options.seed)} {shlex.join(words)}"
 
 
 def find_leaks(
@@ -24,4 +65,12 @@ def find_leaks(
     a second if nothing grows, and longer while something does. What it raises is passed on at once, so a
     `cycle` that may fail in some processes only must first make them agree.
     """
-    raise NotImplementedError
+
+    def run() -> None:
+        rig.post.step(Step.CALLING)
+        cycle()
+
+    rig.post.enter(name)
+    with open_gauges(rig) as gauges:
+        repeated = Cycle(name=name, each="repeat", run=run, tears_down=True)
+        return [*limits(rig, gauges), *examine(rig, gauges, repeated, replay)]

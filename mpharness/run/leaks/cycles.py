@@ -1,0 +1,115 @@
+"""The library's life cycles, each made of checked cases."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+
+from mpharness.run.batch import Item, run_batch
+from mpharness.run.leaks.repeat import Cycle
+from mpharness.run.leaks.resources import KIB
+from mpharness.run.rig import Rig
+from mpharness.spec.cases import Case, Settings
+from mpharness.spec.collectives import COLLECTIVES
+from mpharness.spec.findings import Finding
+from mpharness.spec.scenarios import SCENARIOS
+from mpharness.spec.selecting import why_skipped
+
+_SMALL, _LARGE = 257, 1 << 16
+"""Elements. Libraries send large messages another way."""
+_CALL_GRAIN = 64
+_GPU_COMMUNICATOR_GRAIN = 12 * KIB
+"""NCCL and the CUDA driver between them keep up to 10 KiB of a communicator that was destroyed."""
+
+
+class Cases:
+    """The cases of one life cycle. One that fails is reported once and left out from then on."""
+
+    def __init__(self, rig: Rig, name: str, cases: Sequence[Case]) -> None:
+        self._rig, self.name = rig, name
+        self.cases = list(cases)
+        self.first = cases[0] if cases else None
+        self.findings: list[Finding] = []
+
+    def run(self, only: Case | None = None) -> None:
+        rig = self._rig
+        items = [Item(case, rig.options.seed) for case in self.cases if only in (None, case)]
+        for result in run_batch(rig, items).results if items else ():
+            if result.status != "passed":
+                self.cases.remove(result.case)
+                self.findings += result.findings
+
+    def run_on_new_communicator(self) -> None:
+        rig, lasting = self._rig, self._rig.comm
+        rig.post.enter(self.name)
+        rig.comm = rig.create()
+        self.run()
+        rig.post.enter(self.name)
+        rig.destroy(rig.comm)
+        rig.comm = lasting
+
+
+def _calls(rig: Rig, settings: Settings, wanted: Callable[[Case], bool], **shape: object) -> list[Case]:
+    """One for each collective, with the first op, dtype and placement that the backend has for it."""
+    contract, found = rig.contract, []
+    dtypes = sorted(contract.dtypes, key=lambda name: name != "float32")
+    for name in rig.options.selection.collectives or COLLECTIVES:
+        cases = (
+            Case(name, op, dtype, _SMALL, placement, settings=settings)._replace(**shape)  # type: ignore[arg-type]
+            for op in (contract.ops if COLLECTIVES[name].reduces else (None,))
+            for dtype in dtypes
+            for placement in ("outofplace", "inplace")
+        )
+        if case := next(filter(wanted, cases), None):
+            found.append(case)
+    return found
+
+
+def life_cycles(
+    rig: Rig, settings: Settings, disabled: Callable[[str], object]
+) -> Iterator[tuple[Cycle, Cases]]:
+    """Those that the backend can serve."""
+
+    def wanted(case: Case) -> bool:
+        known = case.scenario in SCENARIOS
+        return known and not (why_skipped(case, rig.contract, rig.size) or disabled(case.id))
+
+    suffix = "".join(f" {name}={value}" for name, value in settings)
+
+    def cases(name: str, some: Sequence[Case]) -> Cases:
+        return Cases(rig, f"leak check: {name}{suffix}", some)
+
+    calls = partial(_calls, rig, settings, wanted)
+    plain = calls()
+    heavy = _GPU_COMMUNICATOR_GRAIN if rig.backend.memory == "gpu" else KIB
+
+    used = cases("communicator", plain[:1] + [case for case in plain[1:] if case.collective == "sendrecv"])
+    run = used.run_on_new_communicator
+    yield (
+        Cycle(name=f"communicator{suffix}", each="communicator", run=run, grain=heavy, tears_down=True),
+        used,
+    )
+
+    others = [case._replace(elements=_LARGE) for case in plain[:1]]
+    for case in plain[:1] if plain and plain[0].op else ():
+        others += [case._replace(op="premulsum", device_scalar=on_gpu) for on_gpu in (False, True)]
+    for name, each, some, fewest, proof, grain in (
+        ("plain calls", "round of plain calls", [*plain, *filter(wanted, others)], 16, 512, _CALL_GRAIN),
+        ("group calls", "round of group calls", calls(scenario="group", times=2), 16, 512, _CALL_GRAIN),
+        ("split", "split", calls(scenario="split")[:1], 4, 256, heavy),
+        ("graph", "graph", calls(scenario="graph", times=2)[:1], 8, 256, KIB),
+        ("registration", "registration", calls(scenario="registered")[:1], 8, 256, KIB),
+    ):
+        if some:
+            made = cases(name, some)
+            parts = {case.id: partial(made.run, case) for case in some} if len(some) > 1 else {}
+            yield (
+                Cycle(
+                    name=name + suffix,
+                    each=each,
+                    run=made.run,
+                    fewest=fewest,
+                    proof=proof,
+                    grain=grain,
+                    parts=parts,
+                ),
+                made,
+            )
