@@ -2,9 +2,10 @@
 
 import mmap
 import secrets
-from contextlib import suppress
 
 import posix_ipc
+
+from mpharness.watch.litter import Ledger
 
 _MODE = 0o600
 
@@ -18,14 +19,13 @@ class Names:
 
     def __init__(self, job: str) -> None:
         self._prefix = f"/mpharness-{job}-"
-        self._memories: list[str] = []
-        self._queues: list[str] = []
+        self._ledger = Ledger()
 
     def memory(self, role: str, size: int, *, create: bool) -> mmap.mmap:
         """Pages that are never touched take no room."""
         name = self._prefix + role
         if create:
-            self._memories.append(name)
+            self._ledger.note("memory", name)
         memory = posix_ipc.SharedMemory(name, posix_ipc.O_CREX if create else 0, _MODE, size if create else 0)
         try:
             return mmap.mmap(memory.fd, size)
@@ -36,14 +36,8 @@ class Names:
         """A small one, since all of a user's queues share 800 KiB by default."""
         name = self._prefix + role
         if create:
-            self._queues.append(name)
+            self._ledger.note("queue", name)
         return posix_ipc.MessageQueue(name, posix_ipc.O_CREX if create else 0, _MODE, 10, 16)
 
     def unlink(self) -> None:
-        for names, remove in (
-            (self._memories, posix_ipc.unlink_shared_memory),
-            (self._queues, posix_ipc.unlink_message_queue),
-        ):
-            while names:
-                with suppress(posix_ipc.ExistentialError):
-                    remove(names.pop())
+        self._ledger.clear()

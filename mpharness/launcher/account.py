@@ -1,0 +1,49 @@
+"""Turning a job's records and its ending into reports and an exit code."""
+
+from dataclasses import replace
+
+from mpharness.report.reporter import Reporter
+from mpharness.spec.findings import Finding, exit_code
+from mpharness.spec.options import Outputs
+from mpharness.spec.records import Cases, Record, Start
+from mpharness.watch.ending import Crier, Ending
+
+
+class Account:
+    """The scribe of the one process that owns the reporter."""
+
+    def __init__(self, outputs: Outputs) -> None:
+        self._reporter = Reporter(outputs)
+        self._command = ""
+        self.reported: set[str] = set()
+        """The ids of the cases that have an outcome."""
+
+    def add(self, record: Record) -> None:
+        if isinstance(record, Start):
+            self._command = record.command
+        elif isinstance(record, Cases):
+            self.reported.update(ids_in(record))
+        self._reporter.add(record)
+
+    def add_last_words(self, finding: Finding) -> None:
+        """A case that has an outcome already keeps it, as when a smaller form of it is being tried."""
+        if finding.case and self._command and not finding.replay:
+            finding = replace(finding, replay=f"{self._command} --case {finding.case}")
+        self.add(finding)
+        if finding.case and finding.case not in self.reported:
+            self.add(Cases(failed=(finding.case,)))
+
+    def conclude(self, ending: Ending) -> int:
+        with self._reporter as reporter:
+            if ending.refusal:
+                if self.reported:
+                    reporter.finish(interrupted=True)
+                return Crier().conclude(ending)
+            if ending.finding:
+                self.add_last_words(ending.finding)
+            return exit_code(reporter.finish(interrupted=bool(ending.signal)), ending.signal)
+
+
+def ids_in(batch: Cases) -> list[str]:
+    groups = (batch.passed, batch.failed, *batch.skipped.values(), *batch.disabled.values())
+    return [case for group in groups for case in group]

@@ -1,0 +1,39 @@
+"""How process 0's watcher sends a job's records to the `mpharness --np` that started it."""
+
+import json
+import os
+
+from mpharness.spec.errors import UsageError
+from mpharness.spec.records import Record
+from mpharness.watch.ending import Ending
+from mpharness.watch.link import Address, dial
+from mpharness.watch.watcher import Watcher
+
+ADDRESS = "MPHARNESS_SUPERVISOR"
+"""The variable that says where. It holds a token, which on a command line any user could read."""
+
+_DIAL_SECONDS = 10
+
+
+class Uplink:
+    def __init__(self, watcher: Watcher) -> None:
+        link = dial(Address(*json.loads(os.environ[ADDRESS])), _DIAL_SECONDS)
+        if link is None:
+            raise UsageError(
+                "process 0 cannot reach the `mpharness --np` that started it. Run that on a node of the job, "
+                "or start the launcher yourself, as in `mpirun -np N python -m mpharness`"
+            )
+        from mpharness.report.journal import encode
+
+        self._link, self._encode = link, encode
+        watcher.beat = lambda: link.send("alive")
+        watcher.loop.listen(link, watcher.interrupt, watcher.interrupt)
+        link.send("alive")
+
+    def add(self, record: Record) -> None:
+        self._link.send("record", self._encode(record))
+
+    def conclude(self, ending: Ending) -> int:
+        """The job's exit code is the supervisor's. Any other than 0 here would only make the launcher talk."""
+        self._link.send("ending", ending.pack())
+        return 0

@@ -1,0 +1,87 @@
+"""Removing what a job names in the system, even if the job is killed before it can.
+
+A name goes into a *ledger* before it is created. The ledger is a small file in /dev/shm, locked for as long
+as its process lives. A lock says so in every PID namespace, where a pid would not, and a ledger lists message
+queues, which nothing else does unless /dev/mqueue is mounted.
+"""
+
+import fcntl
+import json
+import os
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Literal
+
+import posix_ipc
+
+_FOLDER = "/dev/shm"
+_LEDGER = re.compile(r"mpharness-[0-9a-f]{16}\.ledger")
+_MPICH = "mpich_shm_|mpich_vci_"
+_LIBRARIES = f"{_MPICH}|sm_segment\\.|vader_segment\\.|nccl-"
+
+Kind = Literal["memory", "queue", "mps"]
+
+
+def remove(kind: Kind, name: str) -> None:
+    if kind == "mps":
+        from mpharness.watch.mps import stop_daemon
+
+        stop_daemon(name)
+        return
+    with suppress(posix_ipc.Error, OSError):
+        (posix_ipc.unlink_shared_memory if kind == "memory" else posix_ipc.unlink_message_queue)(name)
+
+
+def library_memory(paths: Iterable[str], *, only_mpich: bool = False) -> list[str]:
+    """The names of the shared memory that MPI and NCCL made, among a process's files."""
+    pattern = re.compile(f"{_FOLDER}(/(?:{_MPICH if only_mpich else _LIBRARIES})[^/]*)")
+    return [match[1] for match in map(pattern.fullmatch, paths) if match]
+
+
+class Ledger:
+    def __init__(self) -> None:
+        self._entries: list[tuple[Kind, str]] = []
+        self._path = ""
+        self._descriptor = -1
+
+    def note(self, kind: Kind, name: str) -> None:
+        self._entries.append((kind, name))
+        # A full /dev/shm is for whoever needs room there to report.
+        with suppress(OSError):
+            while self._descriptor < 0:
+                self._path = f"{_FOLDER}/mpharness-{os.urandom(8).hex()}.ledger"
+                self._descriptor = os.open(self._path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600)
+                fcntl.flock(self._descriptor, fcntl.LOCK_EX)
+                if not os.fstat(self._descriptor).st_nlink:  # A sweep came between the two.
+                    os.close(self._descriptor)
+                    self._descriptor = -1
+            os.write(self._descriptor, f"{json.dumps([kind, name])}\n".encode())
+
+    def clear(self) -> None:
+        """Remove all that it lists, and then the ledger."""
+        while self._entries:
+            remove(*self._entries.pop())
+        if self._descriptor >= 0:
+            with suppress(FileNotFoundError):
+                os.unlink(self._path)
+            os.close(self._descriptor)
+            self._descriptor = -1
+
+
+def sweep() -> None:
+    """Remove what this user's dead processes listed."""
+    with suppress(OSError):
+        for name in filter(_LEDGER.fullmatch, os.listdir(_FOLDER)):
+            with suppress(OSError, ValueError, TypeError):
+                _settle(f"{_FOLDER}/{name}")
+
+
+def _settle(path: str) -> None:
+    with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)) as ledger:
+        if os.fstat(ledger.fileno()).st_uid == os.geteuid():
+            fcntl.flock(ledger, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            for line in ledger:
+                if line.endswith("\n"):
+                    remove(*json.loads(line))
+            os.unlink(path)

@@ -1,0 +1,58 @@
+"""How long one process may go without progress. A large buffer or a busy machine is no hang."""
+
+from collections import deque
+
+from mpharness.watch.blame import case_named
+from mpharness.watch.board import Position
+from mpharness.watch.post import Step
+from mpharness.watch.procfs import Usage
+
+SLOWEST = 64 << 20
+"""Bytes a second that one call is allowed to take, where each process has a core."""
+FAIR_SHARE = 1 / 20
+"""Of the timeout: the CPU time that a process must have had, if it wanted it, before it counts as stuck."""
+EXCUSE = 1.0
+"""Seconds that one sign of life buys."""
+MOST_TIMEOUTS = 4
+MOST_TIMEOUTS_SETTING_UP = 10
+_ASLEEP = 0.01
+
+
+def allowance(case: str, ranks: int, crowding: float) -> float:
+    """Seconds that one case's calls may take, since nothing can be posted from within the library."""
+    parsed = case_named(case)
+    return parsed.largest_buffer(ranks) * max(parsed.times, 1) * max(crowding, 1) / SLOWEST if parsed else 0
+
+
+class Stall:
+    """A stretch of time in which a process has posted nothing."""
+
+    def __init__(self, since: float, timeout: float) -> None:
+        self.since = since
+        self._timeout = timeout
+        self._first: tuple[float, Usage] | None = None
+        self._recent: deque[tuple[float, Usage]] = deque(maxlen=4)
+
+    def sample(self, now: float, usage: Usage) -> None:
+        self._first = self._first or (now, usage)
+        self._recent.append((now, usage))
+
+    def excused(self, position: Position) -> bool:
+        """Whether it is visibly still at work, as when it loads or compiles, or has been denied a CPU."""
+        if not self._first or len(self._recent) < 2:
+            return False
+        (began, first), (_, before), (now, last) = self._first, self._recent[-2], self._recent[-1]
+        limit = MOST_TIMEOUTS_SETTING_UP if position.step <= Step.PREPARING else MOST_TIMEOUTS
+        starved = (
+            last.ran - first.ran < FAIR_SHARE * self._timeout
+            and last.queued - first.queued > (now - began) / 2
+        )
+        working = last.faults > before.faults or (last.state == "D" and position.step == Step.STARTING)
+        return now - self.since < limit * self._timeout and (starved or working)
+
+    @property
+    def asleep(self) -> bool:
+        if len(self._recent) < 2:
+            return False
+        (began, first), (now, last) = self._recent[0], self._recent[-1]
+        return last.ran - first.ran < _ASLEEP * (now - began) / 4 and last.state != "R"

@@ -1,0 +1,145 @@
+"""A job's watchers as a tree: each under its node's first, and those under process 0's.
+
+The watchers of a node find each other by what the launcher told them all, so they can agree on one message
+even where MPI never starts. Nodes are joined once it has.
+"""
+
+import os
+import resource
+import signal
+import socket
+import zlib
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from mpharness.watch.hydra import pmi_descriptor
+from mpharness.watch.launched import launched
+from mpharness.watch.link import Address, Door, Link, dial, peer_of
+from mpharness.watch.loop import Loop
+from mpharness.watch.procfs import send_signal, usage
+
+_DIAL_SECONDS = 10
+
+
+def _node_name(occasion: int) -> str:
+    """The same in all the processes that one launch starts on one node."""
+    names = ("PMIX_NAMESPACE", "PMIX_SERVER_TMPDIR", "SLURM_JOB_ID", "SLURM_STEP_ID")
+    marks: list[object] = [
+        *map(os.environ.get, names),
+        socket.gethostname(),
+        os.readlink("/proc/self/ns/pid"),
+    ]
+    daemon = 0
+    if (descriptor := pmi_descriptor()) is not None:
+        with socket.socket(fileno=os.dup(descriptor)) as pmi:
+            daemon = peer_of(pmi)[0]
+    elif not any(marks[: len(names)]):
+        daemon = os.getppid()
+    digests = (zlib.crc32(ascii(order).encode()) for order in (marks, marks[::-1]))
+    return f"mpharness-{os.geteuid()}-{daemon}-{occasion}-" + "".join(f"{digest:08x}" for digest in digests)
+
+
+class Tree:
+    def __init__(
+        self,
+        loop: Loop,
+        occasion: int,
+        from_below: Callable[..., None],
+        from_above: Callable[..., None],
+        on_loss: Callable[[set[int] | None], None],
+    ) -> None:
+        """`occasion` tells apart the watchers that one process has in turn.
+
+        `on_loss` gets the processes behind a link that broke, or `None` for the link upwards.
+        """
+        self._loop, self._from_below, self._from_above, self._on_loss = loop, from_below, from_above, on_loss
+        self.above: Link | None = None
+        self.heard_from_above = 0.0
+        self._below: dict[Link, set[int]] = {}
+        self._told: tuple[Any, ...] = ()
+        self._stopped: set[int] = set()
+        self._door: Door | None = None
+        self._leader: Address | None = None
+        launch = launched()
+        self.process = launch.process if launch else 0
+        if launch and self.process and launch.local != 0:
+            self._leader = Address(_node_name(occasion))
+            self.seek_leader()
+        elif launch:
+            with suppress(OSError):
+                self._open(_node_name(occasion))
+
+    @property
+    def processes(self) -> set[int]:
+        """This watcher's, and those below it."""
+        return {self.process}.union(*self._below.values())
+
+    def _open(self, name: str) -> Door:
+        self._door = Door(name)
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+        self._loop.attend(self._door, self._heard_below, self._lost_below)
+        return self._door
+
+    def address(self, *, other_nodes: bool) -> Address:
+        door = self._door or self._open(f"mpharness-{os.urandom(16).hex()}")
+        if other_nodes:
+            door.open_to_other_nodes()
+            self._loop.attend(door, self._heard_below, self._lost_below)
+        return door.address
+
+    def seek_leader(self) -> None:
+        if self._leader and not self.above:
+            self._hang_under(dial(self._leader))
+
+    def join(self, process: int, chief: Address) -> bool:
+        """Whether this watcher now has its place."""
+        self.process = process
+        if process:
+            self.seek_leader()
+            self._leader = None
+            if not self.above:
+                self._hang_under(dial(chief, _DIAL_SECONDS))
+        return bool(self.above) or not process
+
+    def _hang_under(self, link: Link | None) -> None:
+        def heard(*message: Any) -> None:
+            self.heard_from_above = self._loop.now
+            self._from_above(*message)
+
+        if link:
+            self.above, self.heard_from_above = link, self._loop.now
+            self._loop.listen(link, heard, lambda: self._on_loss(None))
+            link.send("hello", sorted(self.processes))
+
+    def _heard_below(self, link: Link, name: str, *rest: Any) -> None:
+        if name != "hello":
+            self._from_below(name, *rest)
+            return
+        self._below.setdefault(link, set()).update(rest[0])
+        if self.above:
+            self.above.send(name, *rest)
+        if self._told:
+            link.send(*self._told)
+
+    def _lost_below(self, link: Link) -> None:
+        if processes := self._below.pop(link, None):
+            self._on_loss(processes)
+
+    def tell_below(self, *message: Any, latecomers: bool = False) -> None:
+        self._told = message if latecomers else self._told
+        for link in self._below:
+            link.send(*message)
+
+    def wake_stopped(self) -> None:
+        """Continue a neighbour that has been stopped since the last look. A stopped job includes this one."""
+        links = [link for link in (self.above, *self._below) if link and link.fileno() >= 0]
+        stopped = {pid for pid in map(Link.pid, links) if pid and usage(pid).state == "T"}
+        for pid in stopped & self._stopped:
+            send_signal(pid, signal.SIGCONT)
+        self._stopped = stopped
+
+    def close(self) -> None:
+        if self._door:
+            self._loop.leave(self._door)

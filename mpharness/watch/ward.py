@@ -1,0 +1,165 @@
+"""The one process that a watcher answers for."""
+
+import mmap
+import os
+import pickle
+import signal
+import socket
+import time
+from contextlib import suppress
+
+from mpharness.watch import board
+from mpharness.watch.blame import Sighting, crash
+from mpharness.watch.ending import INTERRUPTS, Ending
+from mpharness.watch.launched import launched
+from mpharness.watch.link import Link
+from mpharness.watch.litter import library_memory, remove
+from mpharness.watch.names import Names
+from mpharness.watch.patience import EXCUSE, Stall, allowance
+from mpharness.watch.poster import STACK_SIGNAL
+from mpharness.watch.procfs import mapped_files, send_signal, usage
+
+_STACK_BYTES = 16 << 10
+_STACK_SECONDS = 0.6
+_DYING_SECONDS = 1.0
+
+
+class Ward:
+    def __init__(
+        self, pid: int, channel: socket.socket, files: tuple[int, int], timeout: float, *, child: bool
+    ):
+        """`files` are those of `poster.private_files`. Only a `child`'s exit status is sure to be known."""
+        self.pid, self.timeout, self.child = pid, timeout, child
+        self.link = Link(channel, pickle)
+        launch = launched()
+        self.process, self.processes = (launch.process, launch.processes or 1) if launch else (0, 1)
+        self.ranks = 1
+        self.gpus: list[str] = []
+        self.joined = self.finished = False
+        self.status: int | None = None
+        """Once it has gone, as `waitpid` gives it."""
+        self._neighbours: tuple[int, ...] = (self.process,)
+        self._board = self._private = mmap.mmap(files[0], board.PRIVATE)
+        self._stacks = files[1]
+        self._seen: object = None
+        self._stall = Stall(0, timeout)
+
+    def seat(self, node: str, process: int, processes: int, neighbours: tuple[int, ...], ranks: int) -> None:
+        """It has moved to its node's board."""
+        self.process, self.processes, self._neighbours, self.ranks = process, processes, neighbours, ranks
+        self._board = Names(node).memory("board", board.board_size(len(neighbours)), create=False)
+        self.joined = True
+
+    def _slot(self, process: int) -> memoryview:
+        return board.slot_of(self._board, self._neighbours.index(process))
+
+    def patience(self, now: float) -> float:
+        """Seconds from now for which the job should still wait on this process's account."""
+        seen = board.ticks(self._slot(self.process)), board.markers(self._private, self.ranks), self.finished
+        if seen != self._seen:
+            self._seen, self._stall = seen, Stall(now, self.timeout)
+        stalled = now - self._stall.since
+        if not stalled or self.finished:
+            return self.timeout - stalled
+        self._stall.sample(now, usage(self.pid))
+        if stalled < self.timeout / 2:
+            return self.timeout - stalled
+        _, _, _, number, step, case, *_ = min(self.sightings(), key=lambda one: one.number)
+        crowding = len(self._neighbours) / (os.cpu_count() or 1)
+        left = max(self.timeout, allowance(case, self.processes * self.ranks, crowding)) - stalled
+        return max(left, EXCUSE) if self._stall.excused(board.Position(number, step, case)) else left
+
+    def sightings(self) -> list[Sighting]:
+        """One for each of its ranks."""
+        own = self.on_board(self.process)
+        stopped = usage(self.pid).state in ("T", "t")
+        state = (
+            "finished"
+            if self.finished
+            else "stopped"
+            if stopped
+            else "asleep"
+            if self._stall.asleep
+            else "running"
+        )
+        mpi = (
+            self.joined or self.status is not None or any("libmpi" in path for path in mapped_files(self.pid))
+        )
+        found = []
+        for local, marker in enumerate(board.markers(self._private, self.ranks)):
+            one = own._replace(rank=own.rank + local, state=state, mpi=mpi, gpu=self._gpu(local))
+            if behind := board.gpu_position(self._private, marker, board.Position(*own[3:6])):
+                one = one._replace(number=behind.number, step=behind.step, case=behind.case, on_gpu=True)
+            found.append(one)
+        return found
+
+    def on_board(self, process: int) -> Sighting:
+        """The first rank of any process, as far as this node's board tells."""
+        if process not in self._neighbours:
+            return Sighting(process, process * self.ranks, "silent")
+        place = board.position(self._slot(process))
+        gpu = self._gpu(0) if process == self.process else None
+        return Sighting(process, process * self.ranks, "running", *place, host=socket.gethostname(), gpu=gpu)
+
+    def _gpu(self, local: int) -> str | None:
+        return self.gpus[local] if local < len(self.gpus) else None
+
+    def stack(self) -> str:
+        """This may wake the process, so it is the last thing to ask."""
+        start = size = os.fstat(self._stacks).st_size
+        if self.status is None:
+            send_signal(self.pid, STACK_SIGNAL)
+            send_signal(self.pid, signal.SIGCONT)
+        deadline = time.monotonic() + _STACK_SECONDS
+        while time.monotonic() < deadline:
+            time.sleep(0.03)
+            before, size = size, os.fstat(self._stacks).st_size
+            if start < before == size:
+                break
+        return self._written(start)
+
+    def _written(self, start: int = 0) -> str:
+        start = max(start, os.fstat(self._stacks).st_size - _STACK_BYTES)
+        return os.pread(self._stacks, _STACK_BYTES, start).decode(errors="replace")
+
+    def has_gone(self) -> bool:
+        if self.status is None and self.child:
+            pid, status = os.waitpid(self.pid, os.WNOHANG)
+            self.status = status if pid else None
+        elif self.status is None and (last := usage(self.pid)).state in ("", "Z", "X"):
+            self.status = last.status
+        return self.status is not None
+
+    def death(self) -> Ending:
+        """Why it has gone before its time."""
+        code, words = os.waitstatus_to_exitcode(self.status or 0), self._written()
+        if -code in INTERRUPTS:
+            return Ending(signal=-code)
+        if code < 0:
+            with suppress(ValueError):
+                name = signal.Signals(-code).name
+                hint = "The kernel sends SIGKILL when memory runs out, and `dmesg` then says so."
+                words = hint if -code == signal.SIGKILL else words
+                return self.crashed(f"was killed by {name}", name, words)
+            return self.crashed(f"was killed by signal {-code}", "a signal", words)
+        if code or self.child:
+            return self.crashed(f"exited with code {code}", "an early exit", words)
+        return self.crashed("died", "an early exit", words)
+
+    def crashed(self, event: str, cause: str, detail: str) -> Ending:
+        return Ending(finding=crash(self.on_board(self.process), event, cause, detail))
+
+    def kill(self) -> None:
+        """The libraries in it then have no chance to unlink their shared memory, so do that too."""
+        if not self.has_gone():
+            send_signal(self.pid, signal.SIGSTOP)
+            names = library_memory(mapped_files(self.pid))
+            send_signal(self.pid, signal.SIGKILL)
+            for name in names:
+                remove("memory", name)
+
+    def await_exit(self, seconds: float = _DYING_SECONDS) -> None:
+        """Not for ever: a process in a GPU driver's call may not die even of SIGKILL."""
+        deadline = time.monotonic() + seconds
+        while not self.has_gone() and time.monotonic() < deadline:
+            time.sleep(0.002)
