@@ -71,7 +71,7 @@ def suspects(seen: Sequence[Sighting]) -> list[Sighting]:
 
     def order(one: Sighting) -> tuple[object, ...]:
         # A silent rank has no position, and comes after only those that have not reached MPI.
-        return one.number, one.step, one.mpi, one.state != "silent", not one.on_gpu
+        return one.number, one.step, one.mpi, one.state != "silent", one.on_gpu
 
     lowest = min(map(order, left), default=None)
     last = [one for one in left if order(one) == lowest]

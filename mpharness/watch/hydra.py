@@ -40,7 +40,7 @@ class Hydra:
         self._open = rank is None
 
     def from_launcher(self, ledger: Ledger) -> bool:
-        """Whether the launcher is still there."""
+        """Whether the socket is still open. The launcher closes it once the rank has finalised."""
         data = _receive(self.launcher)
         if kvs := re.search(rb"cmd=my_kvsname .*kvsname=(\S+)", data):
             for name in _shared_memory_of(kvs[1]):

@@ -176,7 +176,6 @@ class Watcher:
     def _from_hydra(self) -> None:
         if self._hydra and not self._hydra.from_launcher(self._ledger):
             self.loop.forget(self._hydra.launcher.fileno())
-            self.interrupt(signal.SIGHUP)
 
     def _to_hydra(self) -> None:
         if self._hydra and self._hydra.rank:
