@@ -10,6 +10,7 @@ from itertools import accumulate
 
 from mpharness.spec.cases import PLAIN
 from mpharness.spec.collectives import COLLECTIVES
+from mpharness.spec.dtypes import DTYPES
 from mpharness.spec.errors import UsageError
 from mpharness.spec.findings import Finding
 from mpharness.spec.ids import parse_id
@@ -21,6 +22,8 @@ _CHANCE = 0.02
 
 Features = tuple[str, ...]
 """A case's value on each axis, in the words that follow "only". Empty where there is nothing to say."""
+_PARITY = 4
+"""The axis that says nothing of cases with one count."""
 
 
 def features(case_id: str) -> tuple[Features, int] | None:
@@ -80,7 +83,8 @@ class Cause:
 
     @property
     def title(self) -> str:
-        return f"{self.first.kind}: {self.first.cause}" if self.first.cause else self.first.kind
+        kind = "" if self.first.note and self.first.cause else self.first.kind
+        return ": ".join(filter(None, (kind, self.first.cause)))
 
     def add(self, finding: Finding) -> None:
         self.count += 1
@@ -126,14 +130,14 @@ class Cause:
         """Each with the passed cases that meet it too, and how many like it could have been picked."""
         if self._cases < 2:
             return
+        low, high = self._counts
         for at, axis in enumerate(self._axes):
-            if "" not in axis and len(axis) <= _VALUES_TOLD:
+            if "" not in axis and len(axis) <= _VALUES_TOLD and not (at == _PARITY and low == high):
                 known = passed.by_value[at]
-                *names, last = sorted(axis)
+                *names, last = [dtype for dtype in DTYPES if dtype in axis] or sorted(axis)
                 phrase = f"{', '.join(names)} or {last}" if names else last
                 matching = sum(known.get(value, 0) for value in axis)
                 yield phrase, (matching, math.comb(len(known.keys() | axis), len(axis)))
-        low, high = self._counts
         if low == high:
             yield f"count {low}", (passed.with_counts(low, high), 10)
         else:

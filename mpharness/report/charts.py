@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from mpharness.report.words import amount, several
+from mpharness.report.words import BYTES, amount, several
 from mpharness.spec.findings import Finding
 from mpharness.spec.records import Curve, Speed, Timing
 
@@ -134,10 +134,13 @@ def leak_plot(curve: Curve) -> Plot:
     held = [(float(cycles), float(value - base)) for cycles, value in curve.samples]
     series = [Series("bad" if curve.leaks else "main", held)]
     if math.isfinite(curve.smallest_seen):
-        series.insert(0, Series("limit", [(first, 0), (last, curve.smallest_seen * (last - first))]))
+        warm, level = held[len(held) // 3]  # The slope counts, not what the first cycles set up.
+        series.insert(
+            0, Series("limit", [(warm, level), (last, level + curve.smallest_seen * (last - warm))])
+        )
     heights = [height for one in series for _, height in one.points]
     low, high = min(heights), max(heights)
-    unit = curve.unit if curve.unit in ("B", "bytes") else ""
+    unit = curve.unit if curve.unit in BYTES else ""
     levels = {low if -low > (high - low) / 6 else 0, high}
     y_ticks = [(at, f"{'+' * (at > 0)}{amount(at, unit)}") for at in sorted(levels)]
     return _plot(series, [(at, f"{at:,}") for at in sorted({first, last})], y_ticks)

@@ -1,7 +1,9 @@
 """The run and its findings in words, for every view."""
 
+from collections.abc import Iterable
+
 from mpharness.report.tally import Tally
-from mpharness.report.words import amount, duration, listed, several
+from mpharness.report.words import BYTES, amount, duration, listed, several
 from mpharness.spec.findings import Finding
 from mpharness.spec.records import Curve, Start
 
@@ -55,7 +57,7 @@ def values(finding: Finding) -> str:
     first += [f"got {finding.actual}"] if finding.actual is not None else []
     text = ("" if finding.index is None else f"[{finding.index}] ") + ", ".join(first)
     total = "" if finding.checked is None else f" of {finding.checked}"
-    wrong = "" if finding.wrong is None else f"{finding.wrong}{total} wrong"
+    wrong = "" if finding.wrong is None else f"{finding.wrong}{total} {'differ' if finding.note else 'wrong'}"
     return "; ".join(filter(None, (text.strip(), wrong)))
 
 
@@ -83,14 +85,33 @@ def fact_lines(finding: Finding, tally: Tally) -> list[str]:
     ]
 
 
+def _scopes(scopes: Iterable[str]) -> str:
+    """Joined, as in "sum of int8, uint8; prod of int8"."""
+    by_op: dict[str, list[str]] = {}
+    for scope in scopes:
+        op, of, rest = scope.rpartition(" of ")
+        by_op.setdefault(op + of, []).append(rest)
+    return "; ".join(op + listed(by_op[op], 26) for op in sorted(by_op))
+
+
 def profile(tally: Tally) -> list[tuple[str, str]]:
     """Each topic with one of its behaviours, and where that was seen."""
     return [
-        (topic, f"{behaviour} ({listed(scopes, 24)})" if scopes else behaviour)
+        (topic, f"{behaviour} ({_scopes(scopes)})" if scopes else behaviour)
         for topic, behaviours in tally.profile.items()
         for behaviour, scopes in behaviours.items()
     ]
 
 
+def smallest_leak(curve: Curve) -> str:
+    if curve.unit in BYTES:
+        return f"{amount(curve.smallest_seen)} a cycle"
+    if 0 < curve.smallest_seen < 1:
+        return f"1 in {1 / curve.smallest_seen:.3g} cycles"
+    return f"{curve.smallest_seen:g} a cycle"
+
+
 def growth(curve: Curve) -> str:
+    if not curve.growth:
+        return "flat"
     return f"{'+' if curve.growth > 0 else ''}{amount(curve.growth, curve.unit)} a cycle"

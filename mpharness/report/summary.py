@@ -7,7 +7,7 @@ from itertools import groupby
 from mpharness.report import describe
 from mpharness.report.console import WIDTH, Line, Tone, Toned
 from mpharness.report.tally import Findings, Tally
-from mpharness.report.words import amount, cell, listed, several
+from mpharness.report.words import cell, listed, several
 from mpharness.spec.dtypes import DTYPES
 from mpharness.spec.findings import Finding
 from mpharness.spec.records import Table
@@ -110,8 +110,9 @@ def _profile(tally: Tally) -> Iterator[Line]:
     if entries := describe.profile(tally)[:_ROWS]:
         yield Toned("Profile: what the library does where it promises nothing", "title")
         width = max(len(topic) for topic, _ in entries)
-        for topic, text in entries:
-            yield from _wrapped(f"  {topic:{width}}  ", text)
+        for topic, behaviours in groupby(entries, lambda entry: entry[0]):
+            for number, (_, text) in enumerate(behaviours):
+                yield from _wrapped(f"  {'' if number else topic:{width}}  ", text)
 
 
 def _leaks(tally: Tally) -> Iterator[Line]:
@@ -127,10 +128,9 @@ def _leaks(tally: Tally) -> Iterator[Line]:
             yield Toned(f"    {curve.resource} leaks on rank {curve.rank}: {describe.growth(curve)}", "bad")
         alike: dict[str, list[str]] = {}
         for curve in curves:
-            unit = curve.unit if curve.unit in ("B", "bytes") else ""
-            alike.setdefault(amount(curve.smallest_seen, unit), []).append(curve.resource)
+            alike.setdefault(describe.smallest_leak(curve), []).append(curve.resource)
         seen = "; ".join(f"{smallest} ({listed(resources, 12)})" for smallest, resources in alike.items())
-        yield from _wrapped("    ", f"would have seen, per cycle: {seen}")
+        yield from _wrapped("    ", f"would have seen {seen}")
 
 
 def _links(tally: Tally) -> Iterator[Line]:
@@ -171,7 +171,8 @@ def _causes(tally: Tally, findings: Findings, noun: str, tone: Tone) -> Iterator
             continue
         yield Toned(f"{how_many}, {cause.title}", tone)
         if shared := tally.shared(cause):
-            yield from _wrapped("  shared  ", ", ".join(shared))
+            separator = "; " if any("," in phrase for phrase in shared) else ", "
+            yield from _wrapped("  shared  ", separator.join(shared))
         yield from finding_lines(example, tally)
         others = [other for other in cause.examples if other is not example]
         for other in others[:3]:

@@ -4,6 +4,9 @@ import re
 from collections.abc import Collection
 from itertools import islice
 
+BYTES = ("B", "bytes")
+"""The units that count bytes."""
+
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
 
@@ -32,7 +35,7 @@ def duration(seconds: float) -> str:
 
 def amount(value: float, unit: str = "bytes") -> str:
     """Bytes in powers of 1,024, and anything else as a plain number with its unit."""
-    if unit not in ("B", "byte", "bytes"):
+    if unit not in BYTES:
         return f"{value:,.0f} {unit}".strip() if abs(value) >= 100 else f"{value:.3g} {unit}".strip()
     for prefix in ("B", "KiB", "MiB", "GiB", "TiB"):
         if abs(value) < 1024 or prefix == "TiB":

@@ -34,6 +34,11 @@ def test_what_the_passed_cases_share_too_is_not_told():
     assert shared(run_of(selected, lambda case: case.op == "max", rank_count=4)) == {"only max"}
 
 
+def test_one_count_is_not_told_as_its_parity():
+    run = run_of(cases(counts=(1, 7, 1000)), lambda case: case.elements == 1000, rank_count=4)
+    assert shared(run) == {"only count 1000"}
+
+
 def test_the_one_rank_that_fails_is_named():
     assert shared(run_of(cases(["int8"]), lambda case: case.op == "max")) == {"only max", "only rank 3"}
 

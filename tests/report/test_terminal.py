@@ -109,7 +109,7 @@ def test_the_summary_shows_every_kind_of_record(tmp_path):
         "integer overflow saturates (uint8, int8)",
         "NVLS no 0 0 needs NVSwitch",
         "host heap leaks on rank 1: +16 KiB a cycle",
-        "4 KiB (host heap)",
+        "would have seen 4 KiB a cycle (host heap)",
         "4.25!",
         "rank 0 on node1, GPU 1; also ranks 1, 2, 3",
     )

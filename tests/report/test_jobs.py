@@ -1,0 +1,26 @@
+"""The reports of a real job."""
+
+import json
+import sys
+from xml.etree import ElementTree
+
+import pytest
+
+from tests.jobs import harness, run
+
+
+@pytest.mark.parametrize("under", ["default", "openmpi"])
+def test_a_job_writes_a_plain_log_and_a_journal_that_gives_its_reports_again(tmp_path, under):
+    journal, junit, again = (tmp_path / name for name in ("run.jsonl", "run.xml", "again.json"))
+    selection = ("--collective", "allgather", "-d", "int32", "--count", "1,7")
+    job = harness(*selection, "--journal", journal, "--junit", junit, under=under, env={"TERM": "xterm"})
+    assert job.code == 0, job.output
+    assert "\x1b" not in job.output
+    lines = job.output.splitlines()
+    assert job.report["backend"]["version"] in lines[0]
+    assert job.report["backend"]["version"] in lines[-1]
+    assert len(ElementTree.parse(junit).findall(".//testcase")) == sum(job.report["counts"].values())
+
+    rendered = run([sys.executable, "-m", "mpharness", "report", journal, "--json", again])
+    assert (rendered.code, rendered.output.splitlines()[-1]) == (0, lines[-1])
+    assert json.loads(again.read_text()) == job.report
