@@ -2,13 +2,18 @@
 
 from collections.abc import Iterable
 
-from mpharness.run.batch import Batch
+from mpharness.run.batch import Batch, Result
 from mpharness.run.plan import Plan
 from mpharness.run.rig import Rig
 from mpharness.run.runner import records_of, run_cases
+from mpharness.run.shrink import shrink
 from mpharness.run.soak import Soak
 from mpharness.spec.findings import Finding, Verdict, verdict_of
 from mpharness.spec.records import Cases, Record
+
+_SHRINK_SECONDS = 2.0
+_SHRINK_AMONG = 5000
+"""Only about so many failures are kept, from which shrinking takes the first of each cause."""
 
 
 class Scribe:
@@ -17,7 +22,7 @@ class Scribe:
     def __init__(self, rig: Rig) -> None:
         self._rig = rig
         self._checked = 0
-        self.failures: set[str] = set()
+        self.failures: set[str] = {note.kind for note in rig.notes if rig.options.strict}
         """Their kinds."""
 
     def record(self, record: Record) -> None:
@@ -56,14 +61,20 @@ def check(rig: Rig) -> Verdict:
     options = rig.options
     plan, scribe = Plan(rig, options.selection), Scribe(rig)
     scribe.record(rig.start("check", plan.total))
+    failed: list[Result] = []
     soak = Soak(rig, plan, options.soak) if options.soak else None
     for batch in run_cases(rig, plan.items()):
         scribe.record_batch(batch)
+        if len(failed) < _SHRINK_AMONG:
+            failed += [result for result in batch.results if result.status == "failed"]
         if soak:
             soak.remember(batch)
         if scribe.must_stop:
             break
 
+    if failed and not options.selection.cases:
+        for shrunk in shrink(rig, failed[:1] if options.stop_at_failure else failed, _SHRINK_SECONDS):
+            scribe.record(shrunk)
     if soak:
         scribe.record_all(soak.run())
         for table in soak.tables():

@@ -25,12 +25,14 @@ def whole_job(options: Options, post: Post) -> Iterator["Rig"]:
     gc.disable()  # Imports make much that lasts, and no garbage.
     _shorten_start(options)
     comm = start_mpi()
+    from mpharness.run.consistency import require_same_options
     from mpharness.run.devices import backend_name, choose_devices, start_cuda
     from mpharness.world.world import World
 
     try:
         with World(comm) as world:
             post.join(world, options.ranks_per_process)
+            require_same_options(world, options)
             devices = None
             if backend_name(world, options) in _ON_CUDA:
                 devices = choose_devices(world, post, options)

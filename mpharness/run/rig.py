@@ -12,6 +12,7 @@ from mpharness.backends.base import Backend, Context
 from mpharness.backends.load import backend_named
 from mpharness.memory.base import Memory
 from mpharness.memory.host import HostMemory
+from mpharness.run.consistency import compare_set_ups
 from mpharness.run.devices import Devices, backend_name, choose_devices
 from mpharness.run.ledger import Ledger
 from mpharness.run.palettes import Palettes
@@ -45,6 +46,12 @@ class Rig:
         self.contract = replace(backend.contract, collectives=backend.contract.collectives or implemented)
         if options.ranks_per_process > 1 and "several-ranks" not in self.contract.features:
             raise UsageError(f"{backend.describe().name} has one rank in each process. Leave out -g")
+
+        library, on_gpus = backend.describe(), bool(devices.numbers)
+        self.notes = compare_set_ups(world, library, options.ranks_per_process, gpus=on_gpus)
+        """Journalled at once, since such a difference may hang the first communicator."""
+        for note in self.notes if world.process == 0 else ():
+            post.record(note)
 
         self.seats = [self._seat(slot, rank) for slot, rank in enumerate(backend.context.ranks)]
         self.palettes = Palettes(world, self.contract.arithmetic, options.data_file)

@@ -54,3 +54,13 @@ def has_rocm() -> bool:
     """An AMD GPU, with RCCL installed for it. A desktop's graphics alone do not count."""
     library = os.path.join(os.environ.get("ROCM_PATH", "/opt/rocm"), "lib", "librccl.so.1")
     return os.path.exists("/dev/kfd") and os.path.exists(library)
+
+
+def driver_version() -> str:
+    try:
+        with open("/proc/driver/nvidia/version") as file:
+            return next(
+                (word for word in file.readline().split() if word[0].isdigit() and "." in word), "unknown"
+            )
+    except OSError:
+        return "unknown"
