@@ -110,6 +110,12 @@ def whole(flag: str, least: int, most: int) -> Callable[[str], int]:
     return parse
 
 
+def positive(text: str) -> float:
+    if not 0 < float(text) < float("inf"):
+        raise ValueError
+    return float(text)
+
+
 def _words(text: str) -> list[str]:
     words = [word.strip() for word in text.split(",") if word.strip()]
     if not words:

@@ -1,7 +1,7 @@
 """One batch: its cases are queued back to back, and all processes then agree on how each went."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import groupby
 from typing import Literal, NamedTuple
@@ -49,8 +49,11 @@ class Batch(NamedTuple):
     seconds: float
 
 
-def run_batch(rig: Rig, items: Sequence[Item]) -> Batch:
-    """Every process gets the same answer. The cases all have the same settings."""
+def run_batch(rig: Rig, items: Sequence[Item], play: Callable[[Rig, Case], None] | None = None) -> Batch:
+    """Every process gets the same answer. The cases all have the same settings.
+
+    `play` issues each case in place of its scenario.
+    """
     began, outcome, results = time.monotonic(), Outcome(), []
     rig.configure(items[0].case.settings)
     for position, (case, seed, disabled) in enumerate(items):
@@ -62,7 +65,7 @@ def run_batch(rig: Rig, items: Sequence[Item]) -> Batch:
         rig.seed, rig.serial = seed, rig.post.enter(identity)
         rig.ledger.position, rig.ledger.case_id = position, identity
         try:
-            PLAYS[case.scenario](rig, case)
+            (play or PLAYS[case.scenario])(rig, case)
         except (LibraryError, Unsupported) as error:
             _recover(rig, outcome, position, results[-1], error)
 

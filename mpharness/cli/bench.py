@@ -1,0 +1,64 @@
+"""`mpharness bench`."""
+
+import argparse
+
+from mpharness.cli.job import run_job
+from mpharness.cli.options import (
+    add_axis_options,
+    add_job_options,
+    options_of,
+    outputs_of,
+    positive,
+    selection_of,
+    whole,
+)
+from mpharness.spec.findings import Verdict
+from mpharness.spec.options import Options
+from mpharness.watch.post import Post
+
+_DEFAULTS = {
+    "collective": "allreduce",
+    "dtype": "float32",
+    "op": "sum",
+    "root": "0",
+    "offset": "0",
+    "data": "exact",
+}
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_job_options(parser)
+    add_axis_options(parser)
+    add = parser.add_argument_group(
+        "timing (by default, AllReduce sum of float32 from 8 bytes to 128M)"
+    ).add_argument
+    add(
+        "-n",
+        "--iters",
+        type=whole("-n", 1, 100_000),
+        default=20,
+        metavar="N",
+        help="timed calls (default: 20)",
+    )
+    add("-w", "--warmup_iters", type=whole("-w", 0, 100_000), default=5, metavar="N", help="(default: 5)")
+    add("-c", "--check", metavar="N", help="accepted as in nccl-tests; results are always checked")
+    add("--min-busbw", type=positive, metavar="GB/s", help="fail below this at a sweep's largest size")
+
+
+def execute(args: argparse.Namespace) -> int:
+    for axis, default in _DEFAULTS.items():
+        setattr(args, axis, getattr(args, axis) or [default])
+    if not args.count and args.minbytes is None and args.maxbytes is None:
+        args.maxbytes = 128 << 20
+
+    def work(options: Options, post: Post) -> Verdict:
+        from mpharness.run.job import whole_job
+
+        with whole_job(options, post) as rig:
+            from mpharness.run.bench import BenchOptions, bench
+
+            return bench(
+                rig, BenchOptions(iterations=args.iters, warm_ups=args.warmup_iters, min_busbw=args.min_busbw)
+            )
+
+    return run_job(args, options_of(args, selection_of(args)), outputs_of(args), work)

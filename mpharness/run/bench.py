@@ -1,0 +1,126 @@
+"""`mpharness bench`: latency and bandwidth as nccl-tests defines them, with every timed call checked."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import groupby
+
+from mpharness.memory.layout import footprint
+from mpharness.run.batch import Item, run_batch
+from mpharness.run.check import Scribe
+from mpharness.run.plan import Plan
+from mpharness.run.rig import Rig
+from mpharness.run.timing import bound_calls, seconds_of
+from mpharness.run.trial import Trial
+from mpharness.spec.cases import Case
+from mpharness.spec.collectives import COLLECTIVES
+from mpharness.spec.dtypes import DTYPES
+from mpharness.spec.findings import Finding, Verdict
+from mpharness.spec.records import Speed, Timing
+
+_ROOM = {"gpu": 2 << 30, "host": 256 << 20}
+"""Bytes for each rank that the buffers of the calls in one timed span may take."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class BenchOptions:
+    iterations: int
+    warm_ups: int
+    min_busbw: float | None
+
+
+def bus_factor(collective: str, size: int) -> float:
+    """From algorithm bandwidth to bus bandwidth: how much of the buffer a rank's link must carry."""
+    kind = COLLECTIVES[collective]
+    return 2 * (size - 1) / size if kind.replicated else (size - 1) / size if kind.per_rank else 1.0
+
+
+def bench(rig: Rig, options: BenchOptions) -> Verdict:
+    plan, scribe = Plan(rig, rig.options.selection), Scribe(rig)
+    scribe.record(rig.start("bench", plan.total))
+    for _, sweep in groupby(plan.items(), lambda item: item.case[:2]):
+        rows: dict[Case, list[Item]] = {}
+        for item in sweep:
+            rows.setdefault(item.case._replace(placement=""), []).append(item)
+        for _, series in groupby(sorted(rows, key=_series), _series):
+            timings = [timing for row in series if (timing := _measure(rig, scribe, rows[row], options))]
+            if timings and options.min_busbw is not None:
+                for finding in _too_slow(max(timings, key=lambda timing: timing.size), options.min_busbw):
+                    scribe.record(finding)
+    return scribe.verdict
+
+
+def _series(row: Case) -> tuple[int, Case]:
+    """What the rows of one sweep of sizes share, in the order in which sweeps are run."""
+    return list(DTYPES).index(row.dtype), row._replace(elements=0)
+
+
+def _measure(rig: Rig, scribe: Scribe, placements: list[Item], options: BenchOptions) -> Timing | None:
+    """One row: a case in each placement."""
+    speeds, case = {}, placements[0].case
+    seconds: list[float] = []
+    for item in placements:
+        case = _as_nccl_tests(item.case, rig)
+        batch = run_batch(
+            rig, [item._replace(case=case)], lambda _, case: seconds.append(_time(rig, case, options))
+        )
+        scribe.record_batch(batch)
+        (result,) = batch.results
+        if result.status in ("passed", "failed") and all(
+            finding.kind != "error" for finding in result.findings
+        ):
+            mean = rig.world.combine(seconds[-1], sum) / rig.world.processes
+            algbw = case.largest_buffer(rig.size) / mean / 1e9
+            speeds[case.placement] = Speed(
+                microseconds=mean * 1e6,
+                algbw=algbw,
+                busbw=algbw * bus_factor(case.collective, rig.size),
+                wrong=sum(finding.wrong or 1 for finding in result.findings if not finding.note),
+            )
+    if not speeds:
+        return None
+    timing = Timing(
+        collective=case.collective,
+        size=case.largest_buffer(rig.size),
+        count=case.elements,
+        dtype=case.dtype,
+        op=case.op,
+        root=case.root if COLLECTIVES[case.collective].rooted else None,
+        outofplace=speeds.get("outofplace"),
+        inplace=speeds.get("inplace"),
+    )
+    scribe.record(timing)
+    return timing
+
+
+def _as_nccl_tests(case: Case, rig: Rig) -> Case:
+    """In a sweep, it rounds each rank's block down to a multiple of 16 bytes."""
+    lanes = 16 // DTYPES[case.dtype].width
+    if rig.options.selection.sizes and COLLECTIVES[case.collective].per_rank and case.elements > lanes:
+        return case._replace(elements=case.elements // lanes * lanes)
+    return case
+
+
+def _time(rig: Rig, case: Case, options: BenchOptions) -> float:
+    """Seconds for one call. Each has buffers of its own, so large ones are timed in several spans."""
+    room = _ROOM[rig.backend.memory] // rig.backend.context.crowd
+    most, total, iteration = max(1, room // footprint(case, rig.size)), 0.0, 0
+    for timed, wanted in ((False, options.warm_ups), (True, options.iterations)):
+        for done in range(0, wanted, most):
+            trial = Trial(rig, case, calls=(case,) * min(most, wanted - done))
+            calls = bound_calls(trial)
+            trial.fill(iteration)
+            total += timed * seconds_of(trial, calls)
+            trial.check()
+            iteration += 1
+    return total / options.iterations
+
+
+def _too_slow(timing: Timing, least: float) -> Iterator[Finding]:
+    reached = min(speed.busbw for speed in (timing.outofplace, timing.inplace) if speed)
+    if reached < least:
+        what = " ".join(filter(None, (timing.collective, timing.op, timing.dtype)))
+        yield Finding(
+            kind="error",
+            cause="below --min-busbw",
+            message=f"{what} reached {reached:.3g} GB/s on the bus at {timing.size} bytes, not {least:g}",
+        )

@@ -1,0 +1,43 @@
+"""Timing calls whose results are checked afterwards."""
+
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from mpharness.run.trial import Trial
+from mpharness.watch.post import Step
+
+
+def bound_calls(trial: Trial) -> list[Callable[[], object]]:
+    """Each of the trial's calls, for all of this process's ranks, with all preparation done beforehand."""
+    backend, slots = trial.rig.backend, range(len(trial.comm.members))
+
+    def grouped(calls: Sequence[Callable[[], object]]) -> None:
+        with backend.group():
+            for call in calls:
+                call()
+
+    bound = [
+        [
+            partial(getattr(backend, trial.calls[number].collective), trial.call(number, slot))
+            for slot in slots
+        ]
+        for number in range(len(trial.calls))
+    ]
+    return [calls[0] if len(calls) == 1 else partial(grouped, calls) for calls in bound]
+
+
+def seconds_of(trial: Trial, calls: Sequence[Callable[[], object]]) -> float:
+    """From a common start until this process's ranks have finished these calls."""
+    rig = trial.rig
+    streams = [seat.memory.stream for seat in rig.seats if seat.memory.stream]
+    rig.drain()
+    rig.barrier()
+    rig.post.step(Step.CALLING)
+    rig.world.comm.Barrier()  # MPI's spins, so processes leave it within a microsecond of each other.
+    began = time.perf_counter()
+    for call in calls:
+        call()
+    for stream in streams:
+        stream.synchronize()
+    return time.perf_counter() - began
