@@ -111,9 +111,18 @@ def _alltoall(count: int, rank: int, size: int, root: int) -> Shape:
     return Shape(size * count, size * count, inputs, _block_from_each(count, size, rank))
 
 
+def partner(rank: int, size: int, round_number: int) -> int:
+    """In the rounds from 1 to `size`, each rank is paired once with each, itself included."""
+    return (round_number - 1 - rank) % size
+
+
 def _sendrecv(count: int, rank: int, size: int, root: int) -> Shape:
-    """Round the ring. Here and in all-to-all, an input's block is the rank that it goes to."""
-    return Shape(count, count, _whole(count, rank, (rank + 1) % size), _whole(count, (rank - 1) % size, rank))
+    """Round the ring, or with a root above 0, within the pairs of that round.
+
+    Here and in all-to-all, an input's block is the rank that it goes to.
+    """
+    target, source = (partner(rank, size, root),) * 2 if root else ((rank + 1) % size, (rank - 1) % size)
+    return Shape(count, count, _whole(count, rank, target), _whole(count, source, rank))
 
 
 def _allgatherv(count: int, rank: int, size: int, root: int) -> Shape:

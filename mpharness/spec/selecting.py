@@ -28,7 +28,9 @@ def suites_of(selection: Selection) -> tuple[str, ...]:
 
 def select(selection: Selection, contract: Contract, size: int) -> Iterator[Case]:
     """The same in every process. Skipped and disabled cases are among them."""
-    roots = [case.root for case in selection.cases] + ([] if selection.roots == "all" else [*selection.roots])
+    roots = [case.root for case in selection.cases if COLLECTIVES[case.collective].rooted] + (
+        [] if selection.roots == "all" else [*selection.roots]
+    )
     if max(roots, default=0) >= size:
         raise UsageError(f"there is no root {max(roots)} among {size} ranks. Roots go from 0 to {size - 1}")
 

@@ -38,7 +38,7 @@ def textbook(name, sends, rank, count, root):
 
 @given(st.sampled_from(list(COLLECTIVES.values())), st.integers(0, 9), st.integers(1, 7), st.integers(0, 6))
 def test_outputs_hold_what_the_definition_says(collective, count, size, root):
-    root %= size
+    root = root % size if collective.rooted else 0
     shapes = [collective.shape(count, rank, size, root) for rank in range(size)]
     sends = [contents(shape.inputs, shape.send_length, collective.reduces) for shape in shapes]
     for rank, shape in enumerate(shapes):
