@@ -2,6 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import reduce
+from itertools import islice
+from operator import or_
 
 from mpharness.memory.base import Role, Span
 from mpharness.oracle.explain import UNEXPLAINED, UNWRITTEN, Output, explain, values
@@ -28,6 +31,9 @@ _KINDS: dict[Role, Kind] = {
     "after": "overrun",
 }
 _BUFFERS = {"send": "the send buffer", "recv": "the receive buffer", "inplace": "the buffer"}
+_OPEN = {"overflow": "an overflow", "subnormal": "subnormals", "nan": "a NaN", "zeros": "both zeros"}
+_BLOCKS = 4
+"""Of another buffer, that wrong values are compared with."""
 
 Wrong = list[tuple[Span, Evidence]]
 
@@ -76,7 +82,7 @@ def _placed(finding: Finding, checked: Checked, host: str) -> Finding:
     if comm.name:
         parts.append(f"as rank {member.rank} of {comm.size} in the communicator {comm.name!r}")
     if checked.iteration:
-        parts.append(f"{'replay' if 'graph' in call.scenario else 'round'} {checked.iteration + 1}")
+        parts.append(_round(checked))
     if checked.calls > 1:
         what = " ".join(filter(None, (call.collective, call.op, call.dtype)))
         parts.append(f"call {checked.number + 1} of {checked.calls} ({what})")
@@ -92,14 +98,14 @@ def _wrong_elements(seen: Seen, wrong: Wrong) -> Finding:
     segment, written = parts[0][0], span.role != "input"
     _, _, length, dtype = checked.layout.recv if written else checked.layout.send
     output = _output(checked, span) if written else None
-    cause, text, first_few = explain(
+    cause, text, at, first_few = explain(
         dtype, span.pattern, span.key, segment, evidence, _suspects(seen, span), output
     )
     found = extent(parts, length)
     place = where(found, [segment.start + index for index in first_few])
     message = (
         f"{found.wrong} of {length} {'elements wrong' if written else 'input elements changed'}"
-        f"{f' ({place})' if place and found.wrong > 1 else ''}: [{found.first}] {text}"
+        f"{f' ({place})' if place and found.wrong > 1 else ''}: [{segment.start + at}] {text}"
     )
     details = [place if found.wrong == 1 else ""]
     if written and (blocks := len(checked.layout.shape.outputs)) > 1:
@@ -119,6 +125,7 @@ def _wrong_elements(seen: Seen, wrong: Wrong) -> Finding:
         wrong=found.wrong,
         checked=length,
         histogram=found.histogram,
+        bits=reduce(or_, (each.bits for _, each in wrong)),
         detail="\n".join(filter(None, details)),
     )
 
@@ -136,17 +143,31 @@ def _output(checked: Checked, span: Span) -> Output:
 
 
 def _suspects(seen: Seen, wrong: Span) -> list[Suspect]:
-    """What the rank's other buffer held."""
-    other: Role = "output" if wrong.role == "input" else "input"
-    span = next((span for span in seen.checked.spans if span.role == other), None)
-    if span is None or (other == "input" and seen.checked.palette.recipe):
-        return []
-    text = "holds the call's result" if other == "output" else "holds this rank's own input"
-    return (
-        []
-        if span.key == wrong.key and other == "input"
-        else [Suspect(span.pattern, span.key, "own input", text)]
-    )
+    """What the call's other buffer held, and the results of the calls around it."""
+    own = seen.checked
+    others = [(own, "output", "own result", "holds the call's result")] if wrong.role == "input" else []
+    if wrong.role != "input" and not own.palette.recipe:
+        others.append((own, "input", "the rank's own input", "holds this rank's own input"))
+    for position, other in seen.around:
+        cause, gap = "left from an earlier call", seen.position - position
+        if gap > 0:
+            text = f"is left from {'the case' if gap == 1 else f'{gap} cases'} before"
+        elif not gap and other.iteration < own.iteration:
+            text = f"is left from {_round(other)}"
+        elif not gap and other.iteration == own.iteration and other is not own:
+            cause, text = "another call's data", f"holds the result of call {other.number + 1}"
+        else:
+            continue
+        others.append((other, "output", cause, text))
+    return [
+        Suspect(span.pattern, span.key, cause, text)
+        for checked, role, cause, text in others
+        for span in islice((span for span in checked.spans if span.role == role), _BLOCKS)
+    ]
+
+
+def _round(checked: Checked) -> str:
+    return f"{'replay' if 'graph' in checked.call.scenario else 'round'} {checked.iteration + 1}"
 
 
 def _stray(checked: Checked, span: Span, evidence: Evidence) -> Finding:
@@ -216,6 +237,3 @@ def disagreement(case: Case, digests: dict[int, Holders], *, promised: bool) -> 
         note=probe or not promised,
         detail="" if probe else "each is within the bounds of rounding",
     )
-
-
-_OPEN = {"overflow": "an overflow", "subnormal": "subnormals", "nan": "a NaN", "zeros": "both zeros"}

@@ -37,6 +37,8 @@ class Seen(NamedTuple):
     checked: Checked
     evidence: dict[int, Evidence]
     """By place in `checked.spans`. It is empty only for a probe that went as the palette expects."""
+    around: Sequence[tuple[int, Checked]] = ()
+    """The rank's calls just before and after it, each with its case's position: where stray data is from."""
 
 
 class Digest(NamedTuple):
@@ -75,7 +77,8 @@ class Ledger:
             for entry, (ticket, position, checked) in enumerate(book):
                 call = checked.call
                 if entry in wrong or call.data in PROBES:
-                    seen.append(Seen(position, checked, wrong.get(entry, {})))
+                    around = [line[1:] for line in book[max(entry - 5, 0) : entry + 5]]
+                    seen.append(Seen(position, checked, wrong.get(entry, {}), around))
                 if COLLECTIVES[call.collective].replicated and checked.spans[0].pattern.slack is not None:
                     digests.append(Digest(position, checked.key, seat.rank, results.digests[ticket]))
             book.clear()

@@ -16,7 +16,7 @@ Symptom = tuple[str, str]
 
 MOST_CAUSES = 20
 _REPEATS = 3
-"""A case must fail so many times in a row. With one failure in ten calls, that is chance once in 1,000."""
+"""A smaller case must fail so many times more. If one call in ten fails, chance does that once in 1,000."""
 _AT_ONCE = 1 << 18
 """Elements that the candidates of one batch may have together."""
 
@@ -24,14 +24,12 @@ _AT_ONCE = 1 << 18
 def shrink(rig: Rig, results: Sequence[Result], seconds: float) -> Iterator[Shrunk]:
     """All processes call this with the same results. It ends within a batch or two of `seconds`.
 
-    Errors are left alone: a library that has reported one may not survive the next.
+    Errors are left alone: after one a library may fail every call, which a fresh process would not.
     """
     by_symptom: dict[Symptom, list[Result]] = {}
     for result in results:
         for finding in result.findings if result.status == "failed" else ():
-            if finding.kind == "error":
-                return
-            if rig.options.strict or not finding.note:
+            if finding.kind != "error" and (rig.options.strict or not finding.note):
                 by_symptom.setdefault((finding.kind, finding.cause), []).append(result)
 
     commonest = sorted(by_symptom.items(), key=lambda entry: -len(entry[1]))[:MOST_CAUSES]
@@ -58,8 +56,6 @@ class _Search:
         """A case's data follows from its id, so a smaller case is no part of a larger, and must be run."""
         best = self._result.case
         tried = {best}
-        if not self._confirms(best):
-            return best
         while True:
             for batch in _batches([case for case in simpler(best) if case not in tried]):
                 if self.spent >= self._seconds:
@@ -78,8 +74,6 @@ class _Search:
     def _failing(self, cases: list[Case]) -> list[Case]:
         batch = run_batch(self._rig, [Item(case, self._result.seed) for case in cases])
         self.spent += batch.seconds
-        if any(finding.kind == "error" for result in batch.results for finding in result.findings):
-            self.spent = float("inf")
         return [
             result.case
             for result in batch.results
@@ -88,7 +82,7 @@ class _Search:
 
 
 def simpler(case: Case) -> list[Case]:
-    """Cases that differ from it in one respect, each nearer to the simplest. The largest steps come first."""
+    """Cases that differ from it in one respect, each nearer to the simplest. The cheapest come first."""
     steps = [case._replace(scenario=PLAIN, times=0)]
     steps += [case._replace(elements=count) for count in _fewer(case.elements)]
     steps += [case._replace(times=times) for times in _fewer(case.times)]
@@ -100,7 +94,8 @@ def simpler(case: Case) -> list[Case]:
     ]
     if case.data in ORDINARY:
         steps.append(case._replace(data="exact"))
-    return [step for step in dict.fromkeys(steps) if step != case]
+    others = (step for step in dict.fromkeys(steps) if step != case)
+    return sorted(others, key=lambda step: step.elements * max(step.times, 1))
 
 
 def _fewer(number: int) -> list[int]:

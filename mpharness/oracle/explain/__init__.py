@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mpharness.oracle.explain import arithmetic, looks, strays
-from mpharness.oracle.explain.scene import Scene, Story
+from mpharness.oracle.explain.scene import SURE, Scene, Story
 from mpharness.oracle.explain.strays import Suspect
 from mpharness.oracle.formats import format_value
 from mpharness.oracle.palette import Palette, right_values
@@ -20,8 +20,6 @@ from mpharness.spec.evidence import TILE, Evidence
 UNWRITTEN = "never written"
 UNEXPLAINED = "unexplained values"
 
-_SURE = 10.0
-"""The score from which a story is told without a "probably"."""
 _CLOSE = 4.0
 """A rival within this of the best story is told with it."""
 
@@ -41,7 +39,8 @@ class Output(NamedTuple):
 class Explanation(NamedTuple):
     cause: str
     text: str
-    """Follows the first wrong element's index."""
+    at: int
+    """The wrong element that `text` is said of: the first, unless only later ones have a story."""
     seen: list[int]
     """The first wrong indices in the stretch."""
 
@@ -68,25 +67,32 @@ def explain(
     """`evidence` is from the check of this segment against the pattern, with this key."""
     recipe = output.palette.recipe if output else None
     most = max(CELLS // recipe.size, 8) if recipe else TILE
-    scene = Scene(dtype, pattern, key, evidence, most, varied=not recipe or recipe.data in (*ORDINARY, FILE))
-    if scene.settled:
-        return Explanation("written late", "was still being written while it was checked", [])
+    varied = not recipe or recipe.data in (*ORDINARY, FILE)
+    for inner in (False, True):
+        scene = Scene(dtype, pattern, key, evidence, most, varied=varied, inner=inner)
+        seen, stories = scene.indices[scene.wrong].tolist(), []
+        if scene.settled:
+            return Explanation("written late", "was still being written when checked", evidence.first, seen)
+        with np.errstate(all="ignore"):
+            for some in _stories(scene, segment, suspects, output):
+                stories += some
+                if any(story.score > 4 * SURE and not story.plain for story in some):
+                    break
+        if stories and (not inner or max(story.score for story in stories) >= SURE):
+            return Explanation(*_told(stories), int(scene.indices[scene.first]), seen)
+        if scene.count < 4:
+            break
+    expected, actual = values(dtype, pattern, key, evidence)
+    return Explanation(UNEXPLAINED, f"is {actual}, not {expected}", evidence.first, seen)
 
-    seen, stories = scene.indices[scene.wrong].tolist(), []
-    with np.errstate(all="ignore"):
-        for some in _stories(scene, segment, suspects, output):
-            stories += some
-            if any(story.score > 4 * _SURE and not story.plain for story in some):
-                break
-    if not stories:
-        expected, actual = values(dtype, pattern, key, evidence)
-        return Explanation(UNEXPLAINED, f"is {actual}, not {expected}", seen)
+
+def _told(stories: list[Story]) -> tuple[str, str]:
     best, *rivals = sorted(stories, key=lambda story: (-story.score, story.plain))
     if best.plain:
-        return Explanation(best.cause, best.text, seen)
+        return best.cause, best.text
     close = [story.text for story in rivals if story.score > best.score - _CLOSE and not story.plain]
     text = ", or ".join(list(dict.fromkeys((best.text, *close)))[:3])
-    return Explanation(best.cause, text if best.score >= _SURE else f"probably {text}", seen)
+    return best.cause, text if best.score >= SURE else f"probably {text}"
 
 
 def _stories(
@@ -112,7 +118,7 @@ def _stories(
         stories += arithmetic.other_arithmetic(scene, recipe, inputs)
         stories += looks.saturated(scene)
         floating = recipe.dtype.kind == "float"
-        stories += looks.coarse_floats(scene, inputs, recipe.op) if floating else looks.coarse_integers(scene)
+        stories += looks.coarse_floats(scene, recipe, inputs) if floating else looks.coarse_integers(scene)
     yield stories
     yield [
         *strays.among(scene, blocks, 3),

@@ -1,11 +1,13 @@
 """Stories that need only the wrong values and the right ones."""
 
 from collections.abc import Iterator
+from math import comb, log2
 
 import numpy as np
 
-from mpharness.oracle.explain.scene import ENOUGH, Scene, Story, likeliest
-from mpharness.oracle.formats import FORMATS, as_signed, format_value, integer_range, to_ordered, to_values
+from mpharness.oracle.explain.scene import ENOUGH, SURE, Scene, Story, likeliest
+from mpharness.oracle.formats import FORMATS, format_value, integer_range, to_ordered, to_values
+from mpharness.oracle.recipe import Recipe
 from mpharness.oracle.tiles import Bits
 
 _FEWER = "rounded to fewer bits"
@@ -13,8 +15,8 @@ _FEWER = "rounded to fewer bits"
 
 def constant(scene: Scene) -> Iterator[Story]:
     got = scene.got[scene.wrong]
-    score = max(scene.support(np.full_like(scene.got, got[0])) - 3, ENOUGH)
     if not got.any():
+        score = max(scene.support(np.zeros_like(scene.got)) - 3, SURE)
         yield Story("zeros", "is zero", score, plain=True)
     elif scene.count > 3 and (got == got[0]).all():
         value = format_value(scene.dtype.name, int(got[0]))
@@ -60,29 +62,31 @@ def coarse_integers(scene: Scene) -> Iterator[Story]:
         yield Story(_FEWER, ways[at][1], score)
 
 
-def coarse_floats(scene: Scene, inputs: Bits, op: str) -> Iterator[Story]:
-    form, wrong = FORMATS[scene.dtype.storage], scene.wrong
+def coarse_floats(scene: Scene, recipe: Recipe, inputs: Bits) -> Iterator[Story]:
+    form, wrong = recipe.format, scene.wrong
     got, right = form.decode(scene.got), form.decode(to_ordered(scene.dtype, scene.low))
     if np.isnan(got[wrong]).all():
         yield Story("NaN", "is NaN", max(scene.support(scene.got) - scene.which - 4, ENOUGH), plain=True)
         return
 
-    if op not in ("min", "max"):
-        inward = np.where(as_signed(scene.low) < 0, scene.low + scene.slack + 1, scene.low - 1)
-        for _, score in likeliest(scene.weigh(np.where(wrong, inward, scene.places)) - scene.which, 6):
-            yield Story("truncated", "was truncated toward zero, not rounded to nearest", score)
-
     # Cancellation magnifies an error, so that of a sum is measured against its largest term.
     scale = np.abs(right)
-    if op in ("sum", "avg", "premulsum"):
+    if recipe.op in ("sum", "avg", "premulsum"):
         scale = np.fmax(scale, np.abs(form.decode(inputs)).max(0))
     error = float((np.abs(got - right) / scale)[wrong].max())
+    inward = int((np.abs(got) < np.abs(right))[wrong].sum())
+    if recipe.data != "exact" and error < 4 * recipe.size * form.unit and 4 * inward >= 3 * scene.count:
+        # Errors of rounding to nearest would go either way.
+        score = scene.count - log2(comb(scene.count, inward))
+        if score > ENOUGH:
+            yield Story("truncated", "was truncated toward zero, not rounded to nearest", score)
+
     used = int(np.bitwise_or.reduce(scene.got[wrong])) | form.tiny_code
     lost = (used & -used).bit_length() - 1
     kept = form.precision - lost
     if lost and kept > 1 and error < 2.0 ** min(3 - kept, -2):
         score = min(scene.support(scene.got) - scene.which, lost * len(np.unique(scene.got[wrong]))) - 9
-        cut = scene.count > 7 and (np.abs(got) < np.abs(right))[wrong].all()
+        cut = inward == scene.count > 7
         text = f"was {'truncated' if cut else 'rounded'} to {kept} of its {form.precision} bits"
         if score >= ENOUGH:
             yield Story(_FEWER, text, score)

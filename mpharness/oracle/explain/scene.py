@@ -18,12 +18,14 @@ from mpharness.spec.evidence import TILE, Evidence
 
 ENOUGH = 3.0
 """The score below which a story is not told."""
+SURE = 10.0
+"""The score from which it is told without a "probably"."""
 
 
 class Story(NamedTuple):
     cause: str
     text: str
-    """What is said of the first wrong element, as in "was never written"."""
+    """What is said of a wrong element, as in "was never written"."""
     score: float = ENOUGH
     plain: bool = False
     """It only describes the values, so it is true whatever its score."""
@@ -39,9 +41,20 @@ class Scene:
     """`most` elements of the tile at most, wrong ones first. `low` and `places` are `ordered`."""
 
     def __init__(
-        self, dtype: DType, pattern: Pattern, key: int, evidence: Evidence, most: int, *, varied: bool
+        self,
+        dtype: DType,
+        pattern: Pattern,
+        key: int,
+        evidence: Evidence,
+        most: int,
+        *,
+        varied: bool,
+        inner: bool,
     ) -> None:
-        """Unless the data is `varied`, it has so few values that a match says little."""
+        """Unless the data is `varied`, it has so few values that a match says little.
+
+        With `inner`, stories need not fit the first wrong elements, which a shift fills from elsewhere.
+        """
         self.dtype, self.pattern, self.key = dtype, pattern, key
         got = np.frombuffer(evidence.tile, UNSIGNED[dtype.width])
         self.tile, within = divmod(evidence.first, TILE // dtype.width)
@@ -55,7 +68,11 @@ class Scene:
         self.got, self.indices, self.distance = got[kept], indices[kept], distance[kept]
         self.places, self.low, self.slack = to_ordered(dtype, self.got), low[kept], (high - low)[kept]
         self.wrong = self.distance > 0
-        self.first, self.count = int(self.wrong.argmax()), int(self.wrong.sum())
+        self.count = int(self.wrong.sum())
+        self.first = int(
+            np.flatnonzero(self.wrong)[self.count // 2] if inner and self.count else self.wrong.argmax()
+        )
+        """The wrong element that every story must fit, and is told of."""
         self.which = log2(comb(len(kept), self.count))
         """What it is worth to tell which elements are wrong."""
 
