@@ -1,6 +1,6 @@
 """What a backend is: the one place that touches the library under test."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from inspect import getfile
@@ -33,6 +33,8 @@ class Context:
     """The most ranks that share a GPU, anywhere in the job."""
     library: str | None = None
     """`--library`."""
+    tracing: bool = False
+    """Some case will call `Backend.trace`."""
 
 
 class Call(NamedTuple):
@@ -93,7 +95,10 @@ class Backend:
 
     memory: ClassVar[Literal["host", "gpu"]] = "host"
     contract = Contract()
-    """With the feature `several-ranks`, a process may own several, whose calls then come in one group."""
+    """With the feature `several-ranks`, a process may own several, whose calls then come in one group.
+
+    docs/suites.md lists the other features.
+    """
 
     def __init__(self, context: Context) -> None:
         """Raises UsageError if the library cannot work here."""
@@ -160,4 +165,8 @@ class Backend:
 
         Each region has `size` bytes and is aligned to 256. The calls that use it have finished by the exit.
         """
+        raise NotImplementedError
+
+    def trace(self) -> Collection[str]:
+        """Feature `traces`. The algorithms that this process has seen run since it was last asked."""
         raise NotImplementedError

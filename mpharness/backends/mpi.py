@@ -1,21 +1,27 @@
-"""MPI, through mpi4py. A group is non-blocking calls and one wait."""
+"""MPI, through mpi4py. A group is non-blocking calls and one wait; a graph is persistent calls."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import ctypes
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
 from mpi4py import MPI
 
-from mpharness.backends.base import Backend, Call, Context
+from mpharness.backends.base import Backend, Call, Context, Identity, Place
+from mpharness.memory.base import Region
 from mpharness.memory.layout import Buffer
 from mpharness.spec.collectives import Segment
 from mpharness.spec.contract import Contract
 from mpharness.spec.dtypes import DTYPES, DType
-from mpharness.spec.errors import LibraryError, UsageError
+from mpharness.spec.errors import LibraryError, Unsupported, UsageError
 from mpharness.spec.records import Library
 from mpharness.world.startup import mpi_library, mpi_version
 
 _OPS = {"sum": MPI.SUM, "prod": MPI.PROD, "min": MPI.MIN, "max": MPI.MAX}
+_ALIGNMENT = 256
+_COMMUNICATORS = ("identity", "nonblocking", "split", "shrink")
 
 
 def _datatype(dtype: DType) -> MPI.Datatype | None:
@@ -31,6 +37,17 @@ def _datatype(dtype: DType) -> MPI.Datatype | None:
     return None
 
 
+def _withheld() -> dict[str, str]:
+    reasons = {}
+    try:
+        MPI.COMM_SELF.Barrier_init().Free()
+    except (NotImplementedError, MPI.Exception):
+        reasons["graphs"] = "this MPI has no persistent collectives"
+    if MPI.Query_thread() < MPI.THREAD_SERIALIZED:
+        reasons["threads"] = "MPI was started for calls from the main thread only"
+    return reasons
+
+
 class MpiBackend(Backend):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
@@ -38,10 +55,14 @@ class MpiBackend(Backend):
             raise UsageError("--library names a libnccl. Choose an MPI library with MPI4PY_LIBMPI")
         self._types = {name: datatype for name, dtype in DTYPES.items() if (datatype := _datatype(dtype))}
         self._requests: list[MPI.Request] | None = None
+        self._capturing = False
+        features, withheld = ("groups", "graphs", "threads", "registered"), _withheld()
         self.contract = Contract(
             dtypes=tuple(self._types),
             ops=tuple(_OPS),
-            features=("groups",),
+            features=[name for name in (*features, *_COMMUNICATORS) if name not in withheld],
+            withheld=withheld,
+            most_elements=2**31 - 1 if MPI.Get_version() < (4, 0) else None,
             never_inplace=("alltoallv", "sendrecvv"),
             only_inplace=("broadcast",),
             result_first=("reducescatter",),
@@ -70,6 +91,63 @@ class MpiBackend(Backend):
             self._requests = None
         with _errors("Waitall"):
             MPI.Request.Waitall(requests)
+
+    def identify(self, comm: MPI.Intracomm) -> Identity:
+        with _errors("Comm_rank"):
+            return Identity(comm.Get_rank(), comm.Get_size())
+
+    def create_by(self, way: str) -> Sequence[MPI.Intracomm]:
+        with _errors("Comm_idup"):
+            comm, request = self.context.world.comm.Idup()
+            request.Wait()
+            return [comm]
+
+    def split(self, comms: Sequence[Any], colors: Sequence[int | None], keys: Sequence[int]) -> Sequence[Any]:
+        with _errors("Comm_split"):
+            return [comms[0].Split(MPI.UNDEFINED if colors[0] is None else colors[0], keys[0]) or None]
+
+    def shrink(self, comms: Sequence[Any], excluded: Sequence[int]) -> Sequence[Any]:
+        """As in NCCL, the excluded ranks take no part."""
+        if self.context.ranks[0] in excluded:
+            return [None]
+        with _errors("Comm_create_group"):
+            everyone = comms[0].Get_group()
+            rest = everyone.Excl(excluded)
+            shrunk = comms[0].Create_group(rest)
+            rest.Free()
+            everyone.Free()
+            return [shrunk or None]
+
+    @contextmanager
+    def capture(self, issue: Callable[[], None], places: Sequence[Place]) -> Iterator[Callable[[], None]]:
+        requests: list[Any] = []
+
+        def replay() -> None:
+            with _errors("Start"):
+                for request in requests:  # Startall may reorder them, and messages match by their order.
+                    request.Start()
+            with _errors("Waitall"):
+                MPI.Request.Waitall(requests)
+
+        self._requests, self._capturing = requests, True
+        try:
+            issue()
+        finally:
+            self._requests, self._capturing = None, False
+        yield replay
+        with _errors("Request_free"):
+            for request in requests:
+                request.Free()
+
+    @contextmanager
+    def register(self, comms: Sequence[Any], size: int, kind: str) -> Iterator[Sequence[Region]]:
+        """MPI_Alloc_mem's, which an MPI may register with its network."""
+        with _errors("Alloc_mem"):
+            memory: Any = MPI.Alloc_mem(size + _ALIGNMENT)
+        skip = -memory.address % _ALIGNMENT
+        yield [Region(memory.address + skip, size, np.frombuffer(memory, np.uint8, size, skip))]
+        with _errors("Free_mem"):
+            MPI.Free_mem(memory)
 
     def allreduce(self, call: Call) -> None:
         self._make(
@@ -113,6 +191,8 @@ class MpiBackend(Backend):
         send, target = self._of(call.send), call.shape.inputs[0].block
         recv, source = self._of(call.recv), call.shape.outputs[0].source
         if call.inplace:  # It has no non-blocking form before MPI 4.
+            if self._capturing:
+                raise Unsupported("MPI has no persistent form of an exchange in place")
             with _errors("Sendrecv_replace"):
                 call.comm.Sendrecv_replace(recv, target, 0, source)
         elif self._requests is None:
@@ -128,20 +208,71 @@ class MpiBackend(Backend):
             if self._requests is None:
                 getattr(call.comm, name)(*arguments)
             else:
-                name = f"I{name.lower()}"
+                name = f"{name}_init" if self._capturing else f"I{name.lower()}"
                 self._requests.append(getattr(call.comm, name)(*arguments))
         except MPI.Exception as error:
             raise _failure(name, error) from None
 
+    def _bytes(self, buffer: Buffer) -> Any:
+        return buffer.raw
+
     def _of(self, buffer: Buffer) -> list[Any]:
-        return [buffer.raw, self._types[buffer.dtype.name]]
+        return [self._bytes(buffer), self._types[buffer.dtype.name]]
 
     def _send(self, call: Call, inplace: bool) -> object:
         return MPI.IN_PLACE if inplace else self._of(call.send)
 
     def _parts(self, buffer: Buffer, segments: Sequence[Segment]) -> list[Any]:
         parts = [segment.length for segment in segments], [segment.start for segment in segments]
-        return [buffer.raw, parts, self._types[buffer.dtype.name]]
+        return [self._bytes(buffer), parts, self._types[buffer.dtype.name]]
+
+
+class CudaMpiBackend(MpiBackend):
+    """MPI on GPU buffers. It knows nothing of streams, so each call first waits for its input."""
+
+    memory = "gpu"
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        if not context.world.combine(cuda_aware(), all):
+            raise UsageError(
+                f"{mpi_version()} ({mpi_library()}) does not say that it is CUDA-aware, so GPU buffers would "
+                "crash it. Load an MPI that was built with CUDA, or test host buffers with --backend mpi"
+            )
+        unsafe = "Open MPI does not take GPU buffers in all its non-blocking collectives"
+        withheld = dict.fromkeys(("groups", "graphs"), unsafe) if MPI.get_vendor()[0] == "Open MPI" else {}
+        features = [name for name in ("groups", *_COMMUNICATORS) if name not in withheld]
+        self.contract = replace(self.contract, features=features, withheld=withheld)
+
+    def describe(self) -> Library:
+        return replace(super().describe(), name="mpi-cuda")
+
+    def group(self) -> AbstractContextManager[None]:  # type: ignore[override]
+        return super().group() if "groups" in self.contract.features else nullcontext()
+
+    def sendrecv(self, call: Call) -> None:
+        _await_input(call)
+        super().sendrecv(call)
+
+    def _make(self, call: Call, name: str, *arguments: object) -> None:
+        _await_input(call)
+        super()._make(call, name, *arguments)
+
+    def _bytes(self, buffer: Buffer) -> Any:
+        return MPI.buffer.fromaddress(buffer.address, buffer.length * buffer.dtype.width)
+
+
+def _await_input(call: Call) -> None:
+    from cupy.cuda import runtime
+
+    runtime.setDevice(call.device)
+    runtime.streamSynchronize(call.stream)
+
+
+def cuda_aware() -> bool:
+    """By the one question that Open MPI, MPICH and their descendants all answer."""
+    query = getattr(ctypes.CDLL(MPI.__file__), "MPIX_Query_cuda_support", None)
+    return bool(query and query())
 
 
 def _failure(name: str, error: MPI.Exception) -> LibraryError:

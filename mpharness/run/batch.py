@@ -96,6 +96,8 @@ def run_batch(rig: Rig, items: Sequence[Item], play: Callable[[Rig, Case], None]
 def _judge_own_ranks(rig: Rig, outcome: Outcome) -> None:
     seen, digests = rig.ledger.collect()
     outcome.add_digests(digests)
+    while rig.ledger.findings:
+        outcome.add(*rig.ledger.findings.pop())
     for (position, _), some in groupby(seen, lambda each: (each.position, each.checked.member.seat)):
         rig.post.step(Step.DRAINING)
         for found in judge(list(some), rig.world.host):

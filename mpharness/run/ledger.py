@@ -1,6 +1,7 @@
 """The checks of a batch that are queued, until their results are read back."""
 
 from bisect import bisect_right
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from mpharness.spec.cases import Case
 from mpharness.spec.collectives import COLLECTIVES
 from mpharness.spec.data import PROBES
 from mpharness.spec.evidence import Evidence
+from mpharness.spec.findings import Finding
 
 
 class Checked(NamedTuple):
@@ -46,6 +48,7 @@ class Digest(NamedTuple):
 
     position: int
     key: int
+    """The call's, plus the times that its case has run it before: two runs are not promised the same bits."""
     rank: int
     value: int
 
@@ -56,7 +59,12 @@ class Ledger:
         self.position = 0
         """Of the case under way, as is `case_id`."""
         self.case_id = ""
+        self.findings: list[tuple[int, Finding]] = []
+        """Those that scenarios came to by themselves in this batch, each with its case's position."""
         self._books: dict[Seat, list[tuple[int, int, Checked]]] = {seat: [] for seat in seats}
+
+    def add(self, finding: Finding) -> None:
+        self.findings.append((self.position, finding))
 
     def expect(self, seat: Seat, entries: Sequence[Checked]) -> None:
         """Just before their spans go to the seat's memory, in this order."""
@@ -74,12 +82,15 @@ class Ledger:
             for ticket, evidence in results.wrong.items():
                 entry = bisect_right(book, ticket, key=lambda line: line[0]) - 1
                 wrong.setdefault(entry, {})[ticket - book[entry][0]] = evidence
+            runs: Counter[tuple[int, int]] = Counter()
             for entry, (ticket, position, checked) in enumerate(book):
                 call = checked.call
                 if entry in wrong or call.data in PROBES:
                     around = [line[1:] for line in book[max(entry - 5, 0) : entry + 5]]
                     seen.append(Seen(position, checked, wrong.get(entry, {}), around))
                 if COLLECTIVES[call.collective].replicated and checked.spans[0].pattern.slack is not None:
-                    digests.append(Digest(position, checked.key, seat.rank, results.digests[ticket]))
+                    key = checked.key + runs[position, checked.key]
+                    runs[position, checked.key] += 1
+                    digests.append(Digest(position, key, seat.rank, results.digests[ticket]))
             book.clear()
         return seen, digests

@@ -178,6 +178,8 @@ def open_rig(
         devices=devices.numbers,
         crowd=devices.crowd,
         library=options.library,
+        tracing="algorithms" in options.selection.suites
+        or any(case.scenario == "traced" for case in options.selection.cases),
     )
     rig = Rig(world, post, options, kind(context), devices)
     yield rig

@@ -1,10 +1,11 @@
 """What a backend supports and promises, as data."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 from mpharness.spec.arithmetic import Arithmetic
 from mpharness.spec.cases import Case
+from mpharness.spec.collectives import COLLECTIVES
 from mpharness.spec.dtypes import DTYPES
 from mpharness.spec.ops import OPS
 
@@ -17,6 +18,10 @@ class Contract:
     """Left empty, these are the ones for which the backend has a method."""
     features: Collection[str] = ()
     """What it can do beyond single calls. Each scenario names those that it needs."""
+    withheld: Mapping[str, str] = field(default_factory=dict)
+    """Features that it lacks only here, each with the reason that a skipped case gives."""
+    most_elements: int | None = None
+    """The largest count, or displacement, that its calls take."""
     never_inplace: Collection[str] = ("alltoall", "sendrecv", "alltoallv", "sendrecvv")
     only_inplace: Collection[str] = ()
     result_first: Collection[str] = ()
@@ -34,8 +39,8 @@ class Contract:
             if unknown := [name for name in names if name not in known]:
                 raise ValueError(f"unknown {what} {unknown[0]!r}. Choose from: {', '.join(known)}")
 
-    def lacks(self, call: Case) -> str | None:
-        """Why the backend cannot make this one call, or `None` if it can."""
+    def lacks(self, call: Case, size: int = 1) -> str | None:
+        """Why the backend cannot make this one call on `size` ranks, or `None` if it can."""
         collective, op, dtype = call[:3]
         if collective not in self.collectives:
             return f"the backend has no {collective}"
@@ -43,6 +48,10 @@ class Contract:
             return f"the backend has no {dtype}"
         if collective in (self.never_inplace if call.placement == "inplace" else self.only_inplace):
             return f"the backend has no {call.placement} {collective}"
+        if self.most_elements and call.elements * size > self.most_elements:
+            parts = size if COLLECTIVES[collective].ragged and COLLECTIVES[collective].per_rank else 1
+            if call.elements * parts > self.most_elements:
+                return f"the backend takes no count above {self.most_elements:,}"
         if op is None:
             return None
         if op not in self.ops:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Iterator
 from fnmatch import translate
-from itertools import chain, islice, product
+from itertools import islice, product
 
 from mpharness.spec.cases import Case
 from mpharness.spec.collectives import COLLECTIVES
@@ -13,7 +13,7 @@ from mpharness.spec.dtypes import DTYPES
 from mpharness.spec.errors import UsageError
 from mpharness.spec.options import Selection
 from mpharness.spec.scenarios import SCENARIOS
-from mpharness.spec.suites import SUITES
+from mpharness.spec.suites import SUITES, cases_of
 from mpharness.spec.suites.axes import Axes
 
 
@@ -36,9 +36,7 @@ def select(selection: Selection, contract: Contract, size: int) -> Iterator[Case
 
     def cases() -> Iterable[Case]:
         axes = Axes(selection, contract, size)
-        return selection.cases or chain.from_iterable(
-            SUITES[name].cases(axes) for name in suites_of(selection)
-        )
+        return selection.cases or cases_of(suites_of(selection), axes)
 
     def under_each_setting() -> Iterator[Case]:
         names = [name for name, _ in selection.settings]
@@ -52,17 +50,13 @@ def select(selection: Selection, contract: Contract, size: int) -> Iterator[Case
 
 
 def why_skipped(case: Case, contract: Contract, size: int) -> str | None:
-    scenario = SCENARIOS[case.scenario]
-    for feature in scenario.needs:
-        if feature not in contract.features:
-            return f"the backend has no {feature}"
-    if size < scenario.min_ranks:
-        return f"{scenario.name} needs {scenario.min_ranks} ranks"
+    if reason := SCENARIOS[case.scenario].lacks(contract, size):
+        return reason
     if not applies(
         case.data, DTYPES[case.dtype].kind, case.op if COLLECTIVES[case.collective].reduces else None
     ):
         return f"{case.data} data means nothing for this dtype and op"
-    return contract.lacks(case)
+    return contract.lacks(case, size)
 
 
 def disabler(entries: Iterable[tuple[str, str]]) -> Callable[[str], str | None]:

@@ -1,1 +1,1 @@
-"""NCCL, through ctypes."""
+"""NCCL and RCCL, through ctypes."""

@@ -1,83 +1,130 @@
-"""NCCL's collectives and communicators."""
+"""NCCL's collectives, graphs and memory."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from ctypes import byref, c_int, c_void_p, create_string_buffer, memset
+from collections.abc import Callable, Collection, Iterable, Sequence
+from contextlib import AbstractContextManager
+from ctypes import byref, c_int, create_string_buffer, memset
 
 from cupy.cuda import Device, runtime
 
-from mpharness.backends.base import Backend, Call, Context
-from mpharness.backends.nccl.binding import DTYPE_CODES, IN_PROGRESS, OP_CODES, Nccl, UniqueId
+from mpharness.backends.base import Backend, Call, Context, Identity, Place
+from mpharness.backends.nccl import graphs, registration
+from mpharness.backends.nccl.binding import DTYPE_CODES, IN_PROGRESS, OP_CODES, Nccl
+from mpharness.backends.nccl.communicators import Communicators
+from mpharness.backends.nccl.flavors import NCCL, RCCL
 from mpharness.backends.nccl.sharing import allow_sharing
+from mpharness.backends.nccl.tracing import Log
+from mpharness.memory.base import Region
 from mpharness.spec.arithmetic import Arithmetic
 from mpharness.spec.contract import Contract
 from mpharness.spec.ops import OPS
 from mpharness.spec.records import Library
 
 _FP8_VERSION = 22400
-_FP8_CAPABILITY = 90
+_ALWAYS = ("groups", "several-ranks", "device-scalars", "streams", "managed", "commid")
+_SYMBOLS = {
+    "identity": ("CommUserRank", "CommCount", "CommCuDevice"),
+    "nonblocking": ("CommInitRankConfig", "CommFinalize", "CommAbort"),
+    "initall": ("CommInitAll",),
+    "split": ("CommSplit",),
+    "shrink": ("CommShrink",),
+    "bcast": ("Bcast",),
+    "registered": ("MemAlloc", "MemFree", "CommRegister", "CommDeregister"),
+    "window": ("MemAlloc", "MemFree", "CommWindowRegister", "CommWindowDeregister"),
+}
+"""The functions that each feature needs."""
 
 
 class NcclBackend(Backend):
     memory = "gpu"
+    flavor = NCCL
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self.nccl = Nccl(context.library)
-        self.remarks += allow_sharing(context, self.nccl.version_code)
-        self._live: list[int] = []
+        self._log = Log() if context.tracing else None  # NCCL reads where to log at its first call.
+        self.nccl = Nccl(context.library, self.flavor)
+        self.remarks += allow_sharing(context, self.nccl.version_code, self.flavor)
+        self.remarks += self._log.remarks if self._log else []
+        self._comms = Communicators(self.nccl, context)
         self._whole = {name for name in ("AlltoAll", "Gather", "Scatter") if self.nccl.has(name)}
 
-        fp8 = [name for name in DTYPE_CODES if name.startswith("float8")]
-        capability = context.world.combine(
-            min(int(Device(d).compute_capability) for d in context.devices), min
-        )
+        world, withheld = context.world, self._withheld()
+        fp8 = self.flavor.fp8(_architecture(context.devices[0]))
+        alike = world.combine({self.flavor.fp8(_architecture(d)) for d in context.devices}, _union) == {fp8}
+        oldest = world.combine(min(int(Device(d).compute_capability) for d in context.devices), min)
+        fp8 = fp8 if alike and self.nccl.version_code >= _FP8_VERSION else ()
         self.contract = Contract(
-            dtypes=[
-                name for name in DTYPE_CODES if name not in fp8 or self.nccl.version_code >= _FP8_VERSION
-            ],
+            dtypes=[name for name in DTYPE_CODES if name in fp8 or not name.startswith("float8")],
             ops=OPS,
-            features=("groups", "several-ranks", "device-scalars"),
-            moved_only=fp8 if capability < _FP8_CAPABILITY else (),
+            features=[f for f in (*_ALWAYS, *_SYMBOLS, "threads", "graphs", "traces") if f not in withheld],
+            withheld=withheld,
+            moved_only=fp8 if oldest < self.flavor.fp8_capability else (),
             arithmetic=Arithmetic(saturating_fp8=True),
         )
 
+    def _withheld(self) -> dict[str, str]:
+        context = self.context
+        reasons = {
+            feature: f"this {self.flavor.name.upper()} has no nccl{symbol}"
+            for feature, symbols in _SYMBOLS.items()
+            for symbol in symbols
+            if not self.nccl.has(symbol)
+        }
+        if len(context.ranks) > 1:
+            reasons["graphs"] = "NCCL warns that graphs may deadlock with several ranks in a process"
+        if context.world.combine(len(set(context.devices)) < len(context.devices), any):
+            reasons["threads"] = "NCCL does not promise that threads can call it at once on one GPU"
+        if not self._log:
+            reasons["traces"] = "NCCL's log is read only when the run starts with the algorithms suite"
+        return reasons
+
     def describe(self) -> Library:
-        return Library("nccl", self.nccl.version, self.nccl.path)
+        return Library(self.flavor.name, self.nccl.version, self.nccl.path)
 
     def create(self) -> Sequence[int]:
-        context, unique = self.context, UniqueId()
-        if context.world.process == 0:
-            self.nccl.GetUniqueId(byref(unique))
-        unique = UniqueId.from_buffer_copy(context.world.broadcast_by_mpi(bytes(unique)))
-        handles = [c_void_p() for _ in context.ranks]
-        with self.group():
-            for handle, rank, device in zip(handles, context.ranks, context.devices, strict=True):
-                runtime.setDevice(device)
-                self.nccl.CommInitRank(byref(handle), context.size, unique, rank)
-        comms = [handle.value or 0 for handle in handles]
-        self._live += comms
-        return comms
+        return self._comms.create()
+
+    def create_by(self, way: str) -> Sequence[int]:
+        comms = self._comms
+        return {"nonblocking": comms.nonblocking, "commid": comms.by_comm_id, "initall": comms.init_all}[
+            way
+        ]()
+
+    def split(
+        self, comms: Sequence[int], colors: Sequence[int | None], keys: Sequence[int]
+    ) -> Sequence[int | None]:
+        return self._comms.split(comms, colors, keys)
+
+    def shrink(self, comms: Sequence[int], excluded: Sequence[int]) -> Sequence[int | None]:
+        return self._comms.shrink(comms, excluded)
+
+    def identify(self, comm: int) -> Identity:
+        return self._comms.identify(comm)
 
     def destroy(self, comms: Sequence[int]) -> None:
-        for comm in comms:
-            self._live.remove(comm)
-            self.nccl.CommDestroy(comm)
+        self._comms.destroy(comms)
 
-    @contextmanager
-    def group(self) -> Iterator[None]:
-        self.nccl.GroupStart()
-        try:
-            yield
-        finally:
-            self.nccl.GroupEnd()
+    def group(self) -> AbstractContextManager[None]:
+        return self._comms.group()
 
     def poll(self) -> None:
-        state = c_int()
-        for comm in self._live:
-            self.nccl.CommGetAsyncError(comm, byref(state))
-            if state.value not in (0, IN_PROGRESS):
-                raise self.nccl.failure("NCCL failed in the background", state.value)
+        self._comms.poll()
+
+    def capture(
+        self, issue: Callable[[], None], places: Sequence[Place]
+    ) -> AbstractContextManager[Callable[[], None]]:
+        return graphs.captured(issue, *places)
+
+    def register(
+        self, comms: Sequence[int], size: int, kind: str
+    ) -> AbstractContextManager[Sequence[Region]]:
+        return registration.registered(self._comms, comms, size, window=kind == "window")
+
+    def trace(self) -> Collection[str]:
+        return self._log.algorithms() if self._log else ()
+
+    def close(self) -> None:
+        if self._log:
+            self._log.close()
 
     def allreduce(self, call: Call) -> None:
         self._reduce(self.nccl.AllReduce, call)
@@ -89,7 +136,10 @@ class NcclBackend(Backend):
         self._reduce(self.nccl.ReduceScatter, call)
 
     def broadcast(self, call: Call) -> None:
-        self._call(self.nccl.Broadcast, call, call.root)
+        if call.variant == "bcast":
+            self._call(self.nccl.Bcast, call, call.root, buffers=1)
+        else:
+            self._call(self.nccl.Broadcast, call, call.root)
 
     def allgather(self, call: Call) -> None:
         self._call(self.nccl.AllGather, call)
@@ -128,9 +178,12 @@ class NcclBackend(Backend):
 
     sendrecv = sendrecvv = alltoallv = _exchange
 
-    def _call(self, function: Callable[..., int], call: Call, *more: int) -> None:
-        dtype = DTYPE_CODES[call.dtype.name]
-        function(call.send.address, call.recv.address, call.elements, dtype, *more, call.comm, call.stream)
+    def _call(self, function: Callable[..., int], call: Call, *more: int, buffers: int = 2) -> None:
+        if call.size == 1:  # Only then does NCCL launch on the current device, whichever that is.
+            runtime.setDevice(call.device)
+        addresses, dtype = (call.send.address, call.recv.address)[:buffers], DTYPE_CODES[call.dtype.name]
+        if function(*addresses, call.elements, dtype, *more, call.comm, call.stream) == IN_PROGRESS:
+            self._comms.settle()
 
     def _reduce(self, function: Callable[..., int], call: Call, *root: int) -> None:
         if call.op != "premulsum":
@@ -145,3 +198,16 @@ class NcclBackend(Backend):
             self._call(function, call, op.value, *root)
         finally:
             self.nccl.RedOpDestroy(op, call.comm)
+
+
+class RcclBackend(NcclBackend):
+    flavor = RCCL
+
+
+def _architecture(device: int) -> str:
+    """Such as gfx942, on AMD."""
+    return str(runtime.getDeviceProperties(device)["gcnArchName"], "ascii") if runtime.is_hip else ""
+
+
+def _union(sets: list[set[tuple[str, ...]]]) -> set[tuple[str, ...]]:
+    return set().union(*sets)

@@ -3,6 +3,7 @@
 import os
 
 from mpharness.backends.base import Context
+from mpharness.backends.nccl.flavors import Flavor
 from mpharness.spec.errors import UsageError
 
 _MULTI_RANK = 23000
@@ -11,10 +12,14 @@ _CTAS = 64
 """The ranks' kernels wait for each other, so all must fit on the GPU at once."""
 
 
-def allow_sharing(context: Context, version: int) -> list[str]:
+def allow_sharing(context: Context, version: int, flavor: Flavor) -> list[str]:
     """Set NCCL's variables, unless the user has. Returns remarks that say what this leaves untested."""
     if context.crowd == 1:
         return []
+    if not flavor.shares_gpus:
+        raise UsageError(
+            f"{flavor.name.upper()} needs a GPU for each rank. Use fewer processes, or a smaller -g"
+        )
     world = context.world
     if version >= _MULTI_RANK:
         ctas = max(1, min(4, _CTAS // context.crowd))

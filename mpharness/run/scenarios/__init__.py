@@ -1,23 +1,35 @@
-"""How each scenario issues its calls. `spec.scenarios` says what each needs."""
+"""How each scenario issues its calls. `spec.scenarios` says what each needs.
+
+Every process plays every case, and a play releases all that it makes.
+"""
 
 from collections.abc import Callable
 
 from mpharness.run.rig import Rig
-from mpharness.run.trial import Trial
+from mpharness.run.scenarios import buffers, communicators, groups, single, streams
 from mpharness.spec.cases import PLAIN, Case
 
-
-def plain(rig: Rig, case: Case) -> None:
-    Trial(rig, case).run()
-
-
-def group(rig: Rig, case: Case) -> None:
-    trial = Trial(rig, case)
-    trial.fill()
-    rig.barrier()
-    trial.issue()
-    rig.barrier()
-    trial.check()
-
-
-PLAYS: dict[str, Callable[[Rig, Case], None]] = {PLAIN: plain, "group": group}
+PLAYS: dict[str, Callable[[Rig, Case], None]] = {
+    PLAIN: single.plain,
+    "repeat": single.repeat,
+    "traced": single.traced,
+    "bcast": single.bcast,
+    **dict.fromkeys(("strided", "transposed", "async"), single.variant),
+    **dict.fromkeys(("group", "mixed"), groups.group),
+    "nested": groups.nested,
+    "twostreams": groups.two_streams,
+    "twocomms": groups.two_communicators,
+    "lateinput": streams.late_input,
+    "earlyread": streams.early_read,
+    "reuse": streams.reuse,
+    "laterank": streams.late_rank,
+    "threads": streams.threads,
+    **dict.fromkeys(("graph", "mixedgraph"), streams.graph),
+    **dict.fromkeys(("create", "nonblocking", "commid"), communicators.create),
+    "initall": communicators.init_all,
+    "split": communicators.split,
+    "shrink": communicators.shrink,
+    "overlap": communicators.overlap,
+    **dict.fromkeys(("registered", "window"), buffers.registered),
+    "managed": buffers.managed,
+}

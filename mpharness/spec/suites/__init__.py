@@ -1,10 +1,10 @@
 """The suites. Each is a function from the axes to its cases."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from mpharness.spec.cases import Case
-from mpharness.spec.suites import collectives, groups
+from mpharness.spec.cases import PLAIN, Case
+from mpharness.spec.suites import algorithms, collectives, groups, huge, sampled, special
 from mpharness.spec.suites.axes import Axes
 
 
@@ -20,6 +20,31 @@ SUITES = {
     suite.name: suite
     for suite in (
         Suite("collectives", "single calls: every collective, dtype, op and placement", collectives.cases),
-        Suite("groups", "several calls in one group", groups.cases),
+        Suite("groups", "several calls in one group: alike, different, nested", groups.cases),
+        Suite(
+            "special", "extreme values, and what the library does where nothing is promised", special.cases
+        ),
+        Suite("ragged", "parts of uneven length, empty ones included", sampled.ragged),
+        Suite("streams", "late inputs, early reads, reused buffers, a late rank, threads", sampled.streams),
+        Suite("tensors", "strided and transposed tensors, and asynchronous calls", sampled.tensors),
+        Suite(
+            "communicators", "every way to make one: new, split, shrunk, non-blocking", sampled.communicators
+        ),
+        Suite("buffers", "registered, window and managed memory", sampled.buffers),
+        Suite("graphs", "CUDA graphs, or MPI's persistent collectives, replayed", sampled.graphs),
+        Suite("algorithms", "NCCL's algorithms and protocols, and which ran", algorithms.cases, plain=False),
+        Suite("huge", "more than 2^31 elements, and more than 4 GiB", huge.cases, plain=False),
     )
 }
+
+
+def cases_of(names: Sequence[str], axes: Axes) -> Iterator[Case]:
+    """Each once. Suites of single calls differ in their data and counts, so naming those makes them meet."""
+    may_meet, seen = len(names) > 1 and (axes.selection.data or axes.counts), set()
+    for name in names:
+        for case in SUITES[name].cases(axes):
+            if may_meet and case.scenario == PLAIN:
+                if case in seen:
+                    continue
+                seen.add(case)
+            yield case

@@ -2,8 +2,9 @@
 
 import random
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from mpharness.spec.cases import PLACEMENTS, PLAIN, Case
 from mpharness.spec.collectives import COLLECTIVES
@@ -11,6 +12,7 @@ from mpharness.spec.contract import Contract
 from mpharness.spec.data import ORDINARY, applies
 from mpharness.spec.dtypes import DTYPES
 from mpharness.spec.options import Selection
+from mpharness.spec.scenarios import SCENARIOS
 
 REGULAR = tuple(name for name, collective in COLLECTIVES.items() if not collective.ragged)
 _OFFSETS = (1, 3, 2, 5, 7)
@@ -43,6 +45,14 @@ class Axes:
         self.counts: tuple[Count, ...] = selection.counts or tuple(map(Bytes, selection.sizes))
         """Empty unless they were named."""
 
+    def narrowed(self, **named: Any) -> "Axes":
+        """As if these fields of the selection had been named so."""
+        return Axes(replace(self.selection, **named), self.contract, self.size)
+
+    def with_first_op(self) -> "Axes":
+        """For scenarios in which the op hardly matters. Named ops stay."""
+        return Axes(self.selection, replace(self.contract, ops=tuple(self.contract.ops)[:1]), self.size)
+
     def rows(self, collectives: Sequence[str] = REGULAR) -> list[Row]:
         """Every collective, op and placement. Naming an op alone leaves out what only moves data."""
         selection, contract, rows = self.selection, self.contract, []
@@ -54,6 +64,11 @@ class Axes:
                 ops = (selection.ops or contract.ops) if reduces else (None,)
                 rows += [Row(name, op, placement) for op in ops for placement in placements]
         return rows
+
+    def present(self, collectives: Sequence[str] = REGULAR) -> list[Row]:
+        """The rows that the backend has. Named collectives replace these."""
+        rows = self.rows(self.selection.collectives or collectives)
+        return [row for row in rows if row.collective in self.contract.collectives]
 
     def cover(
         self,
@@ -120,6 +135,68 @@ class Axes:
                     yield Case(
                         name, op, dtype, elements, placement, root, offset, kind, scalar, scenario, times
                     )
+
+    def few(
+        self,
+        scenario: str,
+        counts: Sequence[Count],
+        collectives: Sequence[str] = REGULAR,
+        *,
+        times: int = 0,
+        data: Sequence[str] = ORDINARY,
+        dtypes: Sequence[str] = (),
+    ) -> Iterator[Case]:
+        """One case for each count, while the other axes take turns. Named axes are crossed.
+
+        Where each case makes a communicator they are crossed only if suites were named too. A scenario that
+        cannot run here gets a single case, which is skipped.
+        """
+        selection, known = self.selection, SCENARIOS[scenario]
+        present = self.present(collectives)
+        if not present or known.lacks(self.contract, self.size):
+            rows = self.rows(selection.collectives or collectives)
+            if rows and (selection.suites or not known.niche):
+                name, op, placement = (present or rows)[0]
+                yield Case(name, op, self.dtypes[0], 1, placement, scenario=scenario, times=times)
+            return
+
+        draw, seen = random.Random(f"{scenario} {times}"), set()
+        crossed = bool(selection.suites) or not known.creates
+        everything = selection.exhaustive and not known.creates
+        dtypes = selection.dtypes or dtypes or self.dtypes
+        dtypes = draw.sample(dtypes, len(dtypes))
+        tree: dict[str, dict[str | None, list[str]]] = {}
+        for name, op, placement in present:
+            tree.setdefault(name, {}).setdefault(op, []).append(placement)
+
+        def choose(values: Sequence[Any], named: object, turn: int) -> tuple[Any, ...]:
+            if not values or everything or (named and crossed):
+                return tuple(values)
+            return (values[turn % len(values)],)
+
+        for step, count in enumerate(choose(self.counts, True, 0) or counts):
+            chosen = [
+                Row(name, op, placement)
+                for name in choose(list(tree), selection.collectives, step)
+                for op in choose(list(tree[name]), selection.ops, draw.randrange(60))
+                for placement in choose(tree[name][op], selection.placements, draw.randrange(2))
+            ]
+            for dtype in choose(dtypes, selection.dtypes, step):
+                narrow = self.narrowed(
+                    dtypes=(dtype,),
+                    counts=(count,) if selection.counts else (),
+                    sizes=(count.size,) if self.counts and isinstance(count, Bytes) else (),
+                    roots=choose(range(self.size) if selection.roots == "all" else selection.roots, True, 0),
+                    offsets=choose(selection.offsets, True, step),
+                    data=choose(selection.data, True, step),
+                    exhaustive=everything,
+                )
+                for case in narrow.cover(
+                    chosen, [count], data=data, scenario=scenario, times=times, turn=draw.randrange(1 << 16)
+                ):
+                    if case not in seen:
+                        seen.add(case)
+                        yield case
 
     def _elements(self, count: Count, bytes_each: int) -> int:
         if isinstance(count, Bytes):

@@ -1,0 +1,174 @@
+"""Every way to make a NCCL communicator, and the waiting that a non-blocking one needs."""
+
+import os
+import socket
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from ctypes import byref, c_int, c_void_p
+
+from cupy.cuda import runtime
+
+from mpharness.backends.base import Context, Identity
+from mpharness.backends.nccl.binding import IN_PROGRESS, NO_COLOR, Config, Nccl, UniqueId
+from mpharness.spec.errors import Unsupported
+
+
+class Communicators:
+    def __init__(self, nccl: Nccl, context: Context) -> None:
+        self.nccl, self.context = nccl, context
+        self._live: list[int] = []
+        self._nonblocking: set[int] = set()
+        self._broken: set[int] = set()
+        """Non-blocking ones that have reported an error, after which they can only be aborted."""
+        self._last_id = b""
+
+    @contextmanager
+    def group(self) -> Iterator[None]:
+        self.nccl.GroupStart()
+        try:
+            yield
+        finally:
+            if self.nccl.GroupEnd() == IN_PROGRESS:
+                self.settle()
+
+    def settle(self) -> None:
+        """Wait until no communicator has a call in progress."""
+        while self._busy():
+            time.sleep(0.0001)
+
+    def poll(self) -> None:
+        with suppress(Unsupported):  # The call that was declined has said so.
+            self._busy()
+
+    def _busy(self) -> bool:
+        """Raises the error of a communicator that has failed in the background."""
+        state, busy = c_int(), False
+        for comm in self._live:
+            if comm not in self._broken:
+                self.nccl.CommGetAsyncError(comm, byref(state))
+                if state.value not in (0, IN_PROGRESS):
+                    self._broken |= self._nonblocking if comm in self._nonblocking else set()
+                    raise self.nccl.failure("NCCL failed in the background", state.value)
+                busy |= state.value == IN_PROGRESS
+        return busy
+
+    def create(self, config: Config | None = None) -> list[int]:
+        """The user's own NCCL_COMM_ID names one port, so it serves only one communicator at a time."""
+        unique, world = UniqueId(), self.context.world
+        with _comm_id(None if self._live else os.environ.get("NCCL_COMM_ID")):
+            if world.process == 0:
+                self.nccl.GetUniqueId(byref(unique))
+            self._last_id = world.broadcast_by_mpi(bytes(unique))
+            return self._init(UniqueId.from_buffer_copy(self._last_id), config)
+
+    def nonblocking(self) -> list[int]:
+        comms = self.create(Config.nonblocking())
+        self._nonblocking.update(comms)
+        return comms
+
+    def by_comm_id(self) -> list[int]:
+        """No id is passed round: each process derives it from an address, at which rank 0 then listens."""
+        unique, world = UniqueId(), self.context.world
+        with socket.socket() as reservation:
+            address = world.broadcast(None if world.process else self._reserve(reservation))
+            if not address:
+                raise Unsupported("there is no IPv4 address at which to try NCCL_COMM_ID")
+            with _comm_id(address):
+                self.nccl.GetUniqueId(byref(unique))
+                if not world.combine(world.broadcast(bytes(unique)) == bytes(unique), all):
+                    raise Unsupported("this NCCL does not derive its unique id from NCCL_COMM_ID alone")
+                return self._init(unique)
+
+    def init_all(self) -> list[int]:
+        devices = self.context.devices
+        handles = (c_void_p * len(devices))()
+        with _comm_id(None):
+            self.nccl.CommInitAll(handles, len(devices), (c_int * len(devices))(*devices))
+        return [comm or 0 for comm in self._adopt([c_void_p(handle) for handle in handles])]
+
+    def split(
+        self, comms: Sequence[int], colors: Sequence[int | None], keys: Sequence[int]
+    ) -> list[int | None]:
+        handles = [c_void_p() for _ in comms]
+        with self.group():
+            for comm, color, key, handle in zip(comms, colors, keys, handles, strict=True):
+                self.nccl.CommSplit(comm, NO_COLOR if color is None else color, key, byref(handle), None)
+        return self._adopt(handles)
+
+    def shrink(self, comms: Sequence[int], excluded: Sequence[int]) -> list[int | None]:
+        handles, ranks = [c_void_p() for _ in comms], (c_int * len(excluded))(*excluded)
+        with self.group():
+            for comm, rank, handle in zip(comms, self.context.ranks, handles, strict=True):
+                if rank not in excluded:
+                    self.nccl.CommShrink(comm, ranks, len(excluded), byref(handle), None, 0)
+        return self._adopt(handles)
+
+    def identify(self, comm: int) -> Identity:
+        rank, size, device = c_int(-2), c_int(-2), c_int(-2)
+        self.nccl.CommUserRank(comm, byref(rank))
+        self.nccl.CommCount(comm, byref(size))
+        self.nccl.CommCuDevice(comm, byref(device))
+        return Identity(rank.value, size.value, device.value)
+
+    def destroy(self, comms: Sequence[int]) -> None:
+        comms = [comm for comm in comms if comm]
+        self.poll()
+        if finalized := [comm for comm in comms if comm in self._nonblocking - self._broken]:
+            with self.group():
+                for comm in finalized:
+                    self.nccl.CommFinalize(comm)
+            self.settle()
+        for comm in comms:
+            self._live.remove(comm)
+            (self.nccl.CommAbort if comm in self._broken else self.nccl.CommDestroy)(comm)
+        self._nonblocking.difference_update(comms)
+        self._broken.difference_update(comms)
+
+    def _init(self, unique: UniqueId, config: Config | None = None) -> list[int]:
+        context = self.context
+        handles = [c_void_p() for _ in context.ranks]
+        with self.group():
+            for handle, rank, device in zip(handles, context.ranks, context.devices, strict=True):
+                runtime.setDevice(device)
+                if config is None:
+                    self.nccl.CommInitRank(byref(handle), context.size, unique, rank)
+                else:
+                    self.nccl.CommInitRankConfig(byref(handle), context.size, unique, rank, byref(config))
+        return [comm or 0 for comm in self._adopt(handles)]
+
+    def _adopt(self, handles: Sequence[c_void_p]) -> list[int | None]:
+        comms = [handle.value for handle in handles]
+        self._live += filter(None, comms)
+        self.settle()
+        return comms
+
+    def _reserve(self, reservation: socket.socket) -> str | None:
+        """A port that no other program can take, while NCCL, which asks to share it, can listen there."""
+        host = "127.0.0.1"
+        if self.context.world.nodes > 1:
+            # After 8 bytes of magic, a unique id holds the address at which the other nodes found this one.
+            if self._last_id[8:10] != socket.AF_INET.to_bytes(2, "little"):
+                return None
+            host = socket.inet_ntoa(self._last_id[12:16])
+        try:
+            for option in (socket.SO_REUSEADDR, socket.SO_REUSEPORT):
+                reservation.setsockopt(socket.SOL_SOCKET, option, 1)
+            reservation.bind((host, 0))
+        except OSError:
+            return None
+        return f"{host}:{reservation.getsockname()[1]}"
+
+
+@contextmanager
+def _comm_id(value: str | None) -> Iterator[None]:
+    """NCCL chooses its interface by the first value that it sees, and reads it afresh for all else."""
+    before = os.environ.pop("NCCL_COMM_ID", None)
+    if value is not None:
+        os.environ["NCCL_COMM_ID"] = value
+    try:
+        yield
+    finally:
+        os.environ.pop("NCCL_COMM_ID", None)
+        if before is not None:
+            os.environ["NCCL_COMM_ID"] = before
