@@ -54,7 +54,9 @@ class Rig:
             post.record(note)
 
         self.seats = [self._seat(slot, rank) for slot, rank in enumerate(backend.context.ranks)]
-        self.palettes = Palettes(world, self.contract.arithmetic, options.data_file)
+        self.palettes = Palettes(
+            world, self.contract.arithmetic, options.data_file, partial(post.step, Step.PREPARING)
+        )
         self.ledger = Ledger(self.seats, world.host)
         self.seed = options.seed
         """Of the case under way, as is `serial`: its number for the watcher."""
