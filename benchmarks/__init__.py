@@ -1,1 +1,1 @@
-"""Benchmarks. `python -m benchmarks` runs them all, and each module runs alone too."""
+"""Benchmarks: `make bench`, or `python -m benchmarks [NAME ...]`."""

@@ -1,11 +1,11 @@
 """Fill and check against a plain copy, on the host and on the GPU, aligned and misaligned."""
 
-import sys
 import time
 from statistics import median
 
 import numpy as np
 
+from benchmarks.common import show
 from mpharness.memory.base import Span
 from mpharness.memory.host import HostMemory
 from mpharness.oracle.tiles import ROW, ordered, tiled_pattern
@@ -66,22 +66,10 @@ def measure(gpu):
 
 
 def main():
-    for gpu in [False, True] if has_gpu() else [False]:
-        if gpu or "--gpu-only" not in sys.argv:
-            size, rows = measure(gpu)
-            plain = ", ".join(f"{row['what']} {row['ms']:.2f}" for row in rows[:2])
-            print(f"{'GPU' if gpu else 'Host'}, {size >> 20} MiB, in ms: {plain}")
-            print(f"{'bytes in an element':26}" + "".join(f"{width:8}" for width in (1, 2, 4, 8)))
-            for what in ("fill", "check equal", "check open"):
-                for aligned in (True, False):
-                    times = [
-                        row["ms"] for row in rows[2:] if (row["what"], row["aligned"]) == (what, aligned)
-                    ]
-                    print(
-                        f"{what + ('' if aligned else ', misaligned'):26}"
-                        + "".join(f"{ms:8.2f}" for ms in times)
-                    )
-
-
-if __name__ == "__main__":
-    main()
+    size, rows = measure(has_gpu())
+    plain = ", ".join(f"{row['what']} {row['ms']:.2f}" for row in rows[:2])
+    table = {}
+    for row in rows[2:]:
+        table.setdefault(row["what"] + ("" if row["aligned"] else ", misaligned"), []).append(row["ms"])
+    title = f"{size >> 20} MiB on the {'GPU' if has_gpu() else 'host'}, in ms ({plain})"
+    show(title, ("bytes in an element", 1, 2, 4, 8), *((name, *times) for name, times in table.items()))

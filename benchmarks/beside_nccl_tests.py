@@ -1,0 +1,76 @@
+"""The same sweep, and the same timings, by mpharness and by nccl-tests' binaries on one GPU."""
+
+import os
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+from statistics import median
+
+from benchmarks.common import harness, show, timed
+from mpharness.launcher.mpirun import launch_command
+from mpharness.watch import mps
+from mpharness.watch.names import new_job
+
+COLLECTIVES = ("all_reduce", "reduce_scatter", "all_gather", "broadcast")
+SWEEP = ("-b", "128", "-e", "32M", "-f", "8", "-d", "all", "-o", "all")
+
+
+@contextmanager
+def sharing(args):
+    """The environment in which nccl-tests shares one GPU as mpharness does."""
+    folder = mps.folder_for(new_job())
+    daemon = mps.Daemon(folder)
+    if daemon.error:
+        raise SystemExit(daemon.error)
+    paths = [str(Path(args.library).parent)] if args.library else []
+    try:
+        yield mps.variables(folder) | {
+            "LD_LIBRARY_PATH": os.pathsep.join([*paths, os.environ.get("LD_LIBRARY_PATH", "")]),
+            "NCCL_TESTS_DEVICE": "0",
+            "NCCL_MULTI_RANK_GPU_ENABLE": "1",
+            "NCCL_MAX_CTAS": "4",
+        }
+    finally:
+        daemon.stop()
+
+
+def theirs(args, env, processes, collective, *words):
+    return timed(launch_command(processes, [Path(args.nccl_tests, f"{collective}_perf"), *words]), env)
+
+
+def rows_of(run):
+    return [line.split() for line in run.output.splitlines() if line.strip()[:1].isdigit()]
+
+
+def sweep(args):
+    rows = [("processes", "checks", "nccl-tests", "checks", "mpharness", "ratio", "cold cache", "ratio")]
+    for processes in (2, 8):
+        with sharing(args) as env:
+            once = ("-n", "1", "-w", "0", "-c", "1")
+            runs = [theirs(args, env, processes, name, *SWEEP, *once) for name in COLLECTIVES]
+        total, checks = sum(run.seconds for run in runs), sum(2 * len(rows_of(run)) for run in runs)
+        words = ("--collective", ",".join(COLLECTIVES), *SWEEP)
+        with tempfile.TemporaryDirectory() as folder:
+            empty = {"CUPY_CACHE_DIR": f"{folder}/cupy", "CUDA_CACHE_PATH": f"{folder}/cuda"}
+            cold, *warm = (harness(args, processes, *words, env=empty) for _ in range(4))
+        ours, passed = median(run.seconds for run in warm), cold.report["counts"]["passed"]
+        rows.append(
+            (processes, checks, total, passed, ours, total / ours, cold.seconds, total / cold.seconds)
+        )
+    show("The sweep, in seconds of wall time", *rows)
+
+
+def agreement(args):
+    words = ("-b", "8", "-e", "256M", "-f", "2", "-n", "50", "-w", "5")
+    with sharing(args) as env:
+        reference = [rows_of(theirs(args, env, 2, "all_reduce", *words)) for _ in range(3)]
+    ours = [rows_of(harness(args, 2, "bench", *words)) for _ in range(3)]
+    rows = [("bytes", "nccl-tests", "mpharness", "%", "in place", "mpharness", "%")]
+    for line, (size, *_) in enumerate(reference[0]):
+        if int(size) in (8, 1024, 65536) or int(size) >= 1 << 20:
+            row = [size]
+            for column in (5, 9):
+                due, got = (median(float(run[line][column]) for run in runs) for runs in (reference, ours))
+                row += [due, got, 100 * (got / due - 1)]
+            rows.append(row)
+    show("AllReduce at 2 processes, in microseconds", *rows)

@@ -1,0 +1,53 @@
+"""Every feature at its usual size, and at ten times that."""
+
+import tempfile
+from pathlib import Path
+
+from benchmarks.common import alone, harness, show
+from benchmarks.costs import ALLREDUCE, ONE, counts
+from mpharness.spec.suites import SUITES
+
+
+def suites(args):
+    """Ten times the cases come from ten values of an axis."""
+    rows = [("suite", "cases", "seconds", "cases", "seconds")]
+    tenfold = ("--offset", ",".join(map(str, range(10))))
+    for name in (name for name, suite in SUITES.items() if suite.plain):
+        runs = [harness(args, 2, "--suite", name, *more) for more in ((), tenfold)]
+        rows.append((name, *(cell for run in runs for cell in (run.report["counts"]["passed"], run.seconds))))
+    show("Suites at 2 processes, start-up included", *rows)
+
+
+def jobs(args):
+    with tempfile.TemporaryDirectory() as folder:
+        journals = [Path(folder, f"{n}.jsonl") for n in (500, 5000)]
+        for journal in journals:
+            offsets = ("--offset", ",".join(map(str, range(10))))
+            harness(args, 2, *ALLREDUCE, *offsets, *counts(int(journal.stem)), "--journal", journal)
+        pairs = {
+            "list --cases; --offset 0 to 9": [alone("list", "--cases", *more) for more in ((), offsets)],
+            **{
+                f"report {flag}, 5,000 cases; 50,000": [
+                    alone("report", j, flag, Path(folder, "out")) for j in journals
+                ]
+                for flag in ("--json", "--junit", "--html")
+            },
+            "links, 4M; 40M": [harness(args, 2, "links", "--size", size) for size in ("4M", "40M")],
+            "bench -n 20; 200, to 16M": [
+                harness(args, 2, "bench", "-e", "16M", "-n", n) for n in ("20", "200")
+            ],
+        }
+    show(
+        "Other jobs, in seconds",
+        ("", "usual", "ten times"),
+        *((n, a.seconds, b.seconds) for n, (a, b) in pairs.items()),
+    )
+
+    soaks = [harness(args, 2, *ONE, "--soak", seconds) for seconds in ("1s", "10s")]
+    show(
+        "A soak of one small case",
+        ("seconds", "iterations", "peak MiB"),
+        *((run.seconds, run.report["counts"]["passed"], run.mebibytes) for run in soaks),
+    )
+    once = {"--leak-check": harness(args, 2, *ONE, "--leak-check"), "selftest": harness(args, 2, "selftest")}
+    show("Jobs of one size", ("", "seconds"), *((name, run.seconds) for name, run in once.items()))
