@@ -11,7 +11,7 @@ from mpharness.spec.contract import Contract
 from mpharness.spec.data import ORDINARY
 
 CORE = ("allreduce", "reducescatter", "allgather", "broadcast", "reduce")
-"""These need only a ring or a tree, so a new communicator need not connect every pair of ranks for them."""
+"""These need no connection between every pair of ranks, and their buffers are as long on all ranks."""
 
 _CHANGES = (("dtype",), ("collective",), ("op",), ("collective", "dtype", "op"))
 """What differs from the call before. Libraries merge calls that look alike, so near misses matter most."""
@@ -74,6 +74,7 @@ def _mixed_calls(
 
 _three = partial(_mixed_calls, number=3)
 _tour = partial(_mixed_calls, number=5, core=True)
+_short_tour = partial(_mixed_calls, number=3, core=True)
 
 
 class Scenario(NamedTuple):
@@ -136,8 +137,10 @@ SCENARIOS = {
         _communicator("shrink", "all ranks but one", "shrink", min_ranks=2),
         _communicator("overlap", "all ranks but the last, and all but the first", "split", min_ranks=3),
         _variant("bcast", "the older ncclBcast"),
-        Scenario("registered", "buffers that the library allocates and registers", ("registered",), _three),
-        Scenario("window", "buffers in a symmetric window", ("window",), _three, niche=True),
+        Scenario(
+            "registered", "buffers that the library allocates and registers", ("registered",), _short_tour
+        ),
+        Scenario("window", "buffers in a symmetric window", ("window",), _short_tour, niche=True),
         Scenario("managed", "buffers in CUDA's managed memory", ("managed",), _three, niche=True),
         _variant("strided", "tensors with gaps between their elements"),
         _variant("transposed", "transposed tensors"),

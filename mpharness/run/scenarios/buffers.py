@@ -13,15 +13,13 @@ from mpharness.watch.post import Step
 
 _MOST_MANAGED = 8 << 20
 _SHIFT = 8
-"""Bytes that one element of offset moves a window's buffers by. It keeps every dtype's own alignment."""
+"""Bytes that one element of offset moves registered buffers by. It keeps every dtype's own alignment."""
 
 
 def registered(rig: Rig, case: Case) -> None:
-    """A window's buffers must lie alike on all ranks, so there an offset moves them all by as much."""
-    calls = SCENARIOS[case.scenario].calls(case, rig.size, rig.contract)
-    shift = _SHIFT * case.offset if case.scenario == "window" else 0
-    if shift:
-        calls = [call._replace(offset=0) for call in calls]
+    """NCCL asks that such buffers lie alike on all ranks, so here an offset moves them all by as much."""
+    calls = [call._replace(offset=0) for call in SCENARIOS[case.scenario].calls(case, rig.size, rig.contract)]
+    shift = _SHIFT * case.offset
     size = shift + sum(footprint(call, rig.size) for call in calls)
     declined = None
     rig.drain()
@@ -67,8 +65,10 @@ def managed(rig: Rig, case: Case) -> None:
 
 
 def _alone_and_grouped(rig: Rig, case: Case, calls: Sequence[Case], regions: Sequence[Region]) -> None:
-    """Libraries take other paths for a lone call, and keep what they learn of a buffer for the next."""
+    """Libraries take other paths for a lone call, and keep what they learn of a buffer for the next.
+
+    In the group the case's own call comes last, since only its buffers may differ in length between ranks.
+    """
     Trial(rig, case, calls=calls[:1], regions=regions).run()
-    if "groups" not in rig.contract.features:
-        calls = calls[:1]
-    Trial(rig, case, calls=calls, regions=regions).run(1)
+    others = calls[1:] if "groups" in rig.contract.features else ()
+    Trial(rig, case, calls=[*others, calls[0]], regions=regions).run(1)

@@ -85,10 +85,12 @@ def _together(rig: Rig, case: Case, parts: Sequence[tuple[Communicator, Sequence
                     cuda.delay(rig.seats)
                 last.fill(iteration)
             with rig.backend.group():
-                for trial in early:
-                    trial.issue()
                 with aside():
                     last.issue()
+                for (
+                    trial
+                ) in early:  # NCCL launches on the stream that it saw last, and must wait for the rest.
+                    trial.issue()
             with aside():
                 last.check()
             for trial in early:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from mpharness.spec.cases import Case
 from mpharness.spec.collectives import COLLECTIVES
+from mpharness.spec.dtypes import DTYPES
 from mpharness.spec.scenarios import CORE, SCENARIOS
 from mpharness.spec.suites.axes import REGULAR, Axes, Bytes, Count
 
@@ -33,7 +34,9 @@ def graphs(axes: Axes) -> Iterator[Case]:
 
 
 def communicators(axes: Axes) -> Iterator[Case]:
-    for scenario in ("create", "nonblocking", "commid", "initall", "split", "shrink", "overlap"):
+    # Where every suite runs, `twocomms` has made one in the ordinary way.
+    ordinary = ["create"] if axes.selection.suites or "groups" not in axes.contract.features else []
+    for scenario in (*ordinary, "nonblocking", "commid", "initall", "split", "shrink", "overlap"):
         yield from axes.with_first_op().few(scenario, [_MIDDLE], CORE)
     selection = axes.selection
     if "broadcast" in (selection.collectives or (() if selection.ops else REGULAR)) and "inplace" in (
@@ -45,7 +48,10 @@ def communicators(axes: Axes) -> Iterator[Case]:
 
 def buffers(axes: Axes) -> Iterator[Case]:
     yield from axes.few("registered", [*_each(axes, _MIDDLE), _LARGE, Bytes(8 << 20)])
-    yield from axes.few("window", [_SMALL, _MIDDLE, 1024, _LARGE, Bytes(4 << 20), _LARGE], CORE[:3])
+    # NCCL has kernels of their own for windows, but only for these collectives and for sums of floats.
+    floats = [name for name in axes.dtypes if DTYPES[name].kind == "float"]
+    counts: list[Count] = [_SMALL, _MIDDLE, 1024, _LARGE, Bytes(4 << 20), _LARGE]
+    yield from axes.with_first_op().few("window", counts, CORE[:3], dtypes=floats)
     yield from axes.few("managed", [_SMALL, _MIDDLE, 1000], CORE)
 
 
