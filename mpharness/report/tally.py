@@ -104,6 +104,8 @@ class Tally:
         self.case_seconds += batch.seconds
         self._count("passed", batch.passed)
         self._count("failed", batch.failed)
+        self.totals["passed"] += batch.passed_again
+        self.totals["failed"] += batch.failed_again
         for outcome, by_reason in (("skipped", batch.skipped), ("disabled", batch.disabled)):
             reasons = self.reasons[outcome]
             for reason, ids in by_reason.items():

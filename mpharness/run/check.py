@@ -27,7 +27,7 @@ class Scribe:
 
     def record(self, record: Record) -> None:
         if isinstance(record, Cases):
-            self._checked += len(record.passed) + len(record.failed)
+            self._checked += len(record.passed) + len(record.failed) + record.passed_again
         elif isinstance(record, Finding) and (self._rig.options.strict or not record.note):
             self.failures.add(record.kind)
         if self._rig.world.process == 0:

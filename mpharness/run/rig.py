@@ -104,7 +104,9 @@ class Rig:
     def command(self, seed: int) -> str:
         """With ` --case ID` after it, this replays a case."""
         options = self.options
-        words = ["mpharness", "--np", str(self.world.processes)]
+        chosen = os.environ.get("MPI4PY_LIBMPI")  # Without it, the replay might test another MPI.
+        words = ["env", f"MPI4PY_LIBMPI={chosen}"] if chosen else []
+        words += ["mpharness", "--np", str(self.world.processes)]
         for flag, value, default in (
             ("-g", options.ranks_per_process, 1),
             ("--backend", options.backend, "auto"),

@@ -46,6 +46,9 @@ class Cases:
     skipped: dict[str, tuple[str, ...]] = field(default_factory=dict)
     """By reason, as is `disabled`."""
     disabled: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    passed_again: int = 0
+    """Repeats in a soak, which are counted without their ids, as are `failed_again`."""
+    failed_again: int = 0
     seconds: float = 0.0
 
 
