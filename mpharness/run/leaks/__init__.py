@@ -33,7 +33,7 @@ def hunt(rig: Rig) -> Iterator[Record]:
                 replay = _replay(rig, settings, cases)
                 records = examine(rig, gauges, cycle, replay)
                 for finding in cases.findings:
-                    yield replace(finding, message=f"in the {cases.name}: {finding.message}", replay=replay)
+                    yield replace(finding, message=f"{finding.message} ({cases.name})", replay=replay)
                 if cases.cases or cycle.tears_down:
                     yield from records
                 if options.stop_at_failure and any(

@@ -56,6 +56,8 @@ class Gauges:
         for resource, folder in self._folders.items():
             if not folder.exact:
                 yield resource.name, f"without fanotify, a name that bears no process id is {_BY_TIMING}"
+        if self._leads and self.exhausted(resources.QUEUES):
+            yield resources.QUEUES.name, "this user's allowance (ulimit -q) is spent, so few more can leak"
         if resources.QUEUES not in self._folders:
             yield resources.QUEUES.name, f"/dev/mqueue is not mounted, so this user's total is {_BY_TIMING}"
 

@@ -4,9 +4,9 @@ import ctypes
 import os
 import re
 import stat
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
+from heapq import nlargest
 
 import psutil
 
@@ -111,5 +111,7 @@ def commonest(resource: Resource) -> str:
         for thread in psutil.Process().threads():
             with suppress(psutil.Error):
                 names.append(psutil.Process(thread.id).name())
-    alike = Counter(re.sub(r"\d+", "#", name) for name in names)
-    return ", ".join(f"{count} x {name}" for name, count in alike.most_common(3))
+    alike: dict[str, list[str]] = {}
+    for name in names:
+        alike.setdefault(re.sub(r"\d+", "", name), []).append(name)
+    return ", ".join(f"{len(some)} like {some[-1]}" for some in nlargest(3, alike.values(), key=len))

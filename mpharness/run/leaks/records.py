@@ -40,7 +40,8 @@ def examine(rig: Rig, gauges: Gauges, cycle: Cycle, replay: str | None) -> list[
     leaks = {resource: reading for resource, reading in readings.items() if reading.state == State.LEAKS}
     if not leaks:
         return records
-    named = {resource: reading for resource, reading in leaks.items() if not resource.broad} or leaks
+    exact = [resource for resource in leaks if not resource.broad]
+    named = {resource: leaks[resource] for resource in exact or [*leaks][:1]}
     besides = [resource.name for resource in leaks if resource not in named]
     scarce = any(reading.pressing for reading in leaks.values())
     parts = {} if scarce else shares(rig, gauges, cycle, named)

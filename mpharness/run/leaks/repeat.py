@@ -88,8 +88,11 @@ class Series:
         """Of what only this process moves. Names that are abandoned at two looks in a row are left behind."""
         readings = {gauge.resource: each for gauge, each in self.readings().items() if not gauge.common}
         for resource, reading in readings.items():
-            if reading.state and self._gauges.exhausted(resource):
-                readings[resource] = reading._replace(state=State.LEAKS)
+            (_, first), *_, (_, last) = reading.samples
+            if last > first and self._gauges.exhausted(resource):
+                growth = max((held - first) / done for done, held in reading.samples[1:])
+                held = f"{self._gauges.describe(Gauge(resource))}; this user may now make no more"
+                readings[resource] = reading._replace(state=State.LEAKS, growth=growth, held=held)
         before, self._abandoned = self._abandoned, self._gauges.abandoned() if self._cycle.tears_down else {}
         for resource, names in self._abandoned.items():
             reading = readings[resource]
