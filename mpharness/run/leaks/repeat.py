@@ -15,7 +15,7 @@ from mpharness.run.rig import Rig
 
 _EASY = 1.0
 """Seconds within which more cycles are run although nothing grows, to see smaller leaks."""
-_PATIENCE = 20.0
+_PATIENCE = 15.0
 """Seconds after which fewer cycles than `proof` will do, from `_FEWEST_TO_BLAME` on."""
 _FEWEST_TO_BLAME = 16
 _OVERTIME = 4
