@@ -19,16 +19,17 @@ MOST_CASES = 100_000_000
 _SURELY_FITS = 128 << 20
 
 
+def all_disabled(rig: Rig, selection: Selection) -> tuple[tuple[str, str], ...]:
+    """The selection's patterns and those of the files, which only process 0 reads."""
+    paths = () if rig.world.process else rig.options.disable_files
+    listed = [entry for path in paths for entry in read_disabled(path)]
+    return (*selection.disabled, *rig.world.broadcast(listed))
+
+
 class Plan:
     def __init__(self, rig: Rig, selection: Selection) -> None:
         self._rig = rig
-        listed = [
-            entry
-            for path in rig.options.disable_files
-            if not rig.world.process
-            for entry in read_disabled(path)
-        ]
-        self._selection = replace(selection, disabled=(*selection.disabled, *rig.world.broadcast(listed)))
+        self._selection = replace(selection, disabled=all_disabled(rig, selection))
 
         self._whole_file = FILE in selection.data and not (
             selection.counts or selection.sizes or selection.cases

@@ -17,6 +17,7 @@ static void *mpi(void) {
         static int (*real)(word, word, word, word, word, word, word, word), calls;    \
         if (!real) real = dlsym(mpi(), "PMPI_" #name);                                \
         if (planted("stall", place) && ++calls == 4) pause();                         \
+        if (planted("crash", place) && ++calls == 4) abort();                         \
         plant(place);                                                                 \
         int result = real(a, b, c, d, e, f, g, h);                                    \
         if (planted("flip", place) && (int)c == 257 && ++calls == 9) *(char *)b ^= 1; \

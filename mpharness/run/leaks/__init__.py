@@ -9,6 +9,7 @@ from mpharness.run.leaks.cycles import Cases, life_cycles
 from mpharness.run.leaks.gauges import open_gauges
 from mpharness.run.leaks.records import examine, limits
 from mpharness.run.leaks.repeat import Cycle
+from mpharness.run.plan import all_disabled
 from mpharness.run.rig import Rig
 from mpharness.spec.cases import Settings
 from mpharness.spec.findings import Finding
@@ -19,27 +20,35 @@ from mpharness.watch.post import Step
 
 def hunt(rig: Rig) -> Iterator[Record]:
     """Every life cycle that the backend has. All processes call this, and all get the same records."""
-    options = rig.options
-    listed = disabler([*options.selection.disabled, *((case, "it crashed or hung") for case in options.lost)])
-    each_setting = [
-        [(name, value) for value in values] for name, values in sorted(options.selection.settings)
-    ]
     rig.post.enter("leak check")
     with open_gauges(rig) as gauges:
         yield from limits(rig, gauges)
-        for settings in product(*each_setting):
+        for settings, cycle, cases in _still_to_run(rig):
             rig.configure(settings)
-            for cycle, cases in life_cycles(rig, settings, listed):
-                replay = _replay(rig, settings, cases)
-                records = examine(rig, gauges, cycle, replay)
-                for finding in cases.findings:
-                    yield replace(finding, message=f"{finding.message} ({cases.name})", replay=replay)
-                if cases.cases or cycle.tears_down:
-                    yield from records
-                if options.stop_at_failure and any(
-                    isinstance(r, Finding) for r in (*records, *cases.findings)
-                ):
-                    return
+            replay = _replay(rig, settings, cases)
+            measured = examine(rig, gauges, cycle, replay)
+            records: list[Record] = [
+                replace(finding, message=f"{finding.message} ({cases.name})", replay=replay)
+                for finding in cases.findings
+            ]
+            records += measured if cases.cases or cycle.tears_down else ()
+            yield from records
+            if rig.options.stop_at_failure and any(isinstance(record, Finding) for record in records):
+                return
+
+
+def _still_to_run(rig: Rig) -> list[tuple[Settings, Cycle, Cases]]:
+    """When a run goes on in fresh processes after a life cycle has crashed, those that follow it."""
+    options = rig.options
+    crashed = [(case, "it crashed") for case in options.lost]
+    disabled = disabler([*all_disabled(rig, options.selection), *crashed])
+    values = [[(name, value) for value in values] for name, values in sorted(options.selection.settings)]
+    ahead: list[tuple[Settings, Cycle, Cases]] = []
+    for settings in product(*values):
+        for cycle, cases in life_cycles(rig, settings, disabled):
+            lost = any(f"{name}:".startswith(f"{cases.name}:") for name in options.lost)
+            ahead = [] if lost else [*ahead, (settings, cycle, cases)]
+    return ahead
 
 
 def _replay(rig: Rig, settings: Settings, cases: Cases) -> str:

@@ -7,6 +7,7 @@ from mpharness.run.batch import Item, run_batch
 from mpharness.run.leaks.repeat import Cycle
 from mpharness.run.leaks.resources import KIB
 from mpharness.run.rig import Rig
+from mpharness.run.scenarios import PLAYS
 from mpharness.spec.cases import Case, Settings
 from mpharness.spec.collectives import COLLECTIVES
 from mpharness.spec.findings import Finding
@@ -32,10 +33,14 @@ class Cases:
     def run(self, only: Case | None = None) -> None:
         rig = self._rig
         items = [Item(case, rig.options.seed) for case in self.cases if only in (None, case)]
-        for result in run_batch(rig, items).results if items else ():
+        for result in run_batch(rig, items, self._play).results if items else ():
             if result.status != "passed":
                 self.cases.remove(result.case)
                 self.findings += result.findings
+
+    def _play(self, rig: Rig, case: Case) -> None:
+        rig.serial = rig.post.enter(f"{self.name}: {case.id}")
+        PLAYS[case.scenario](rig, case)
 
     def run_on_new_communicator(self) -> None:
         rig, lasting = self._rig, self._rig.comm
@@ -75,7 +80,7 @@ def life_cycles(
     suffix = "".join(f" {name}={value}" for name, value in settings)
 
     def cases(name: str, some: Sequence[Case]) -> Cases:
-        return Cases(rig, f"leak check: {name}{suffix}", some)
+        return Cases(rig, f"leak check, {name}{suffix}", some)
 
     calls = partial(_calls, rig, settings, wanted)
     plain = calls()

@@ -1,0 +1,1 @@
+"""Gloo and NCCL, through torch.distributed."""

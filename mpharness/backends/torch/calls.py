@@ -1,0 +1,101 @@
+"""Each collective as torch.distributed spells it."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from mpharness.backends.base import Call
+from mpharness.backends.torch.tensors import LAYOUTS, Staged, Views, stage
+from mpharness.memory.layout import Buffer
+from mpharness.spec.collectives import COLLECTIVES, Segment
+from mpharness.spec.errors import Unsupported
+
+_OPS = {"sum": "SUM", "prod": "PRODUCT", "min": "MIN", "max": "MAX", "avg": "AVG"}
+# They were renamed in 2.13, where the old names warn.
+_all_gather = getattr(dist, "all_gather_single", None) or dist.all_gather_into_tensor
+_reduce_scatter = getattr(dist, "reduce_scatter_single", None) or dist.reduce_scatter_tensor
+
+
+class Operation:
+    """One call. `start` returns the work to wait for, and `finish` follows the wait."""
+
+    def __init__(self, call: Call, views: Views) -> None:
+        self.call, self._views = call, views
+        self._staged: list[Staged] = []
+        if call.variant in LAYOUTS and COLLECTIVES[call.collective].ragged:
+            # torch would refuse on some ranks only, since a part of one element is always contiguous.
+            raise Unsupported(f"{call.variant} tensors are tried only where all parts are equally long")
+        if call.size == 1 and call.collective.startswith("sendrecv"):
+            raise Unsupported("torch.distributed sends nothing from a rank to itself")
+
+    def start(self, *, asynchronous: bool, tag: int = 0) -> list[Any]:
+        call = self.call
+        if call.collective.startswith("sendrecv"):
+            send, recv = self._tensor(call.send), self._tensor(call.recv)
+            pair = [
+                dist.P2POp(dist.isend, send, call.shape.inputs[0].block, call.comm, tag),
+                dist.P2POp(dist.irecv, recv, call.shape.outputs[0].source, call.comm, tag),
+            ]
+            return list(dist.batch_isend_irecv(pair))
+        function, *arguments = self._spelling()
+        work = function(*arguments, group=call.comm, async_op=asynchronous)
+        return [work] if work else []
+
+    def finish(self) -> list[torch.Tensor]:
+        """Counts of the elements between and around staged tensors that changed. Outputs are copied last."""
+        return [staged.unstage() for staged in self._staged]
+
+    def _spelling(self) -> tuple[Callable[..., Any], *tuple[Any, ...]]:
+        call = self.call
+        inputs, outputs = call.shape.inputs, call.shape.outputs
+        match call.collective:
+            case "allreduce":
+                return dist.all_reduce, self._tensor(call.recv), self._op()
+            case "reduce":
+                return dist.reduce, self._tensor(call.recv), call.root, self._op()
+            case "broadcast":
+                return dist.broadcast, self._tensor(call.recv), call.root
+            case "scatter":
+                parts = self._parts(call.send, inputs)
+                return dist.scatter, self._tensor(call.recv), parts or None, call.root
+        send = self._tensor(call.send)
+        match call.collective:
+            case "gather":
+                return dist.gather, send, self._parts(call.recv, outputs) or None, call.root
+            case "allgatherv":
+                return dist.all_gather, self._parts(call.recv, outputs), send
+            case "allgather":
+                return _all_gather, self._tensor(call.recv), send
+            case "reducescatter":
+                return _reduce_scatter, self._tensor(call.recv), send, self._op()
+            case "alltoall":
+                return dist.all_to_all_single, self._tensor(call.recv), send
+        lengths = ([segment.length for segment in side] for side in (outputs, inputs))
+        return dist.all_to_all_single, self._tensor(call.recv), send, *lengths
+
+    def _tensor(self, buffer: Buffer) -> torch.Tensor:
+        call, tensor = self.call, self._views.of(buffer)
+        if call.variant not in LAYOUTS:
+            return tensor
+        self._staged.append(stage(tensor, call.variant, call.elements, call.rank))
+        return self._staged[-1].tensor
+
+    def _parts(self, buffer: Buffer, segments: tuple[Segment, ...]) -> list[torch.Tensor]:
+        return [
+            self._tensor(buffer._replace(start=buffer.start + start * buffer.dtype.width, length=length))
+            for start, length, _, _ in segments
+        ]
+
+    def _op(self) -> Any:
+        call = self.call
+        if call.op != "premulsum":
+            return getattr(dist.ReduceOp, _OPS[call.op or ""])
+        if call.scalar_address:
+            factor = self._views.of(
+                call.send._replace(start=call.scalar_address - call.send.region.address, length=1)
+            )
+        else:
+            factor = torch.frombuffer(bytearray(call.scalar), dtype=getattr(torch, call.dtype.storage)).item()
+        return dist._make_nccl_premul_sum(factor)
