@@ -25,7 +25,7 @@ def add_hidden_options(parser: argparse.ArgumentParser) -> None:
 def run_job(
     args: argparse.Namespace, options: Options, outputs: Outputs, work: Callable[[Options, Post], Verdict]
 ) -> int:
-    """Call this before NumPy, MPI or CUDA is loaded. `work` runs in a child, and this returns in its watcher."""
+    """Call this before NumPy, MPI or CUDA is loaded. `work` runs in a child, and only its watcher returns."""
     rounds, launch = rounds_of(options.selection), launched()
     if args.supervised:
         from mpharness.launcher.uplink import Uplink
@@ -39,13 +39,13 @@ def run_job(
     ]
     if args.np and launch and launch.processes != 1:
         raise UsageError(
-            f"--np starts a launcher, but {launch.launcher} started this process. Leave one of them out"
+            f"--np starts a launcher, but {launch.launcher} started this process. Use one of them"
         )
     if unmet and launch and not args.np:
         raise UsageError(
             f"a library reads {unmet[0]} only once, so each value needs fresh processes. Start the job with "
-            f"`mpharness --np {launch.processes or 'N'}` in place of {launch.launcher}, or set {unmet[0]} for all "
-            "processes to the one value that you want"
+            f"`mpharness --np {launch.processes or 'N'}` in place of {launch.launcher}, or set {unmet[0]} "
+            "for all processes to the one value that you want"
         )
     if args.np or unmet:
         from mpharness.launcher.supervisor import Supervisor

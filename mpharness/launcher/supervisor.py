@@ -120,7 +120,10 @@ class Launches:
         loop.run_until(lambda: launcher.poll() is not None, _INTERRUPT_SECONDS)
         while loop.run(0):
             pass
-        code, name = launcher.poll() or 0, os.path.basename(launcher.args[0])  # type: ignore[index,arg-type]
+        code, name = (
+            launcher.poll() or 0,
+            os.path.basename(self._launcher.path) if self._launcher else "Python",
+        )
         if code < 0 and self._launcher:
             return _trouble("crash", f"{name} was killed by signal {-code}", "a killed launcher")
         if self._ending:

@@ -34,6 +34,6 @@ class Uplink:
         self._link.send("record", self._encode(record))
 
     def conclude(self, ending: Ending) -> int:
-        """The job's exit code is the supervisor's. Any other than 0 here would only make the launcher talk."""
+        """The job's exit code is the supervisor's. Any but 0 here would only make the launcher talk."""
         self._link.send("ending", ending.pack())
         return 0

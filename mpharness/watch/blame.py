@@ -1,7 +1,9 @@
 """From where each process was seen to whom the others wait for, and the finding that says so."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import groupby
 from typing import NamedTuple
 
@@ -24,6 +26,13 @@ _DOING: dict[int, str] = {
     Step.FINISHING: "while shutting down",
     PAUSED: "in the program's own code",
 }
+_STUCK = {
+    "stopped": ("was stopped by a signal", "were stopped by a signal"),
+    "silent": ("does not answer", "do not answer"),
+}
+_CLUTTER = re.compile(
+    r'\n  File ".*/watch/forked\.py", line \d+ in _work(\n  File .*)*|\nExtension modules: .*'
+)
 _LINES = 12
 _RANGES = 8
 
@@ -75,8 +84,10 @@ def suspects(seen: Sequence[Sighting]) -> list[Sighting]:
 
     lowest = min(map(order, left), default=None)
     last = [one for one in left if order(one) == lowest]
+    # Libraries wait by spinning or by sleeping, so whichever fewer ranks do is something else.
     asleep = [one for one in last if one.state == "asleep" and not one.on_gpu]
-    return sorted(asleep or last)
+    awake = [one for one in last if one.state != "asleep" or one.on_gpu]
+    return sorted(awake if 0 < len(awake) < len(asleep) else asleep or awake)
 
 
 def odd_one_out(tied: Sequence[Sighting], stacks: Mapping[int, str]) -> Sighting | None:
@@ -95,48 +106,42 @@ def _spot(stack: str) -> str:
 
 def hang(seen: Sequence[Sighting], stacks: Mapping[int, str], seconds: float) -> Finding:
     tied = suspects(seen)
-    alone = len({one.process for one in tied}) == 1 and (len(tied) == 1 or len(tied) < len(seen))
+    alone = len(tied) == 1 or (len({one.process for one in tied}) == 1 and len(tied) < len(seen))
     culprit = tied[0] if alone else odd_one_out(tied, stacks)
     shown = culprit or tied[0]
-    if culprit is None:
-        what = f"{_ranks([one.rank for one in tied])} {'do not answer' if shown.state == 'silent' else 'are stuck'}"
-    else:
-        state = {"stopped": "was stopped by a signal", "silent": "does not answer"}.get(
-            shown.state, "is stuck"
-        )
-        what = f"rank {shown.rank} {state}"
-    what += "" if shown.state == "silent" else f" {shown.where}"
+    one, many = _STUCK.get(shown.state, ("is stuck", "are stuck"))
+    what = f"rank {shown.rank} {one}" if culprit else f"{_ranks([each.rank for each in tied])} {many}"
+    message = f"no progress for {seconds:g} s: {what}{_when(shown)}"
     detail = _whereabouts(seen)
-    if stack := stacks.get(shown.process, "").strip():
+    if stack := _tidied(stacks.get(shown.process, "")):
         detail += f"\n\nThe Python stack of rank {shown.rank}:\n{stack}"
-    case = (
-        shown.case or min((one for one in seen if one.case), key=lambda one: one.number, default=shown).case
-    )
-    named = shown._replace(case=case) if shown.state == "silent" else shown
-    return finding(
-        "hang", named, f"no progress for {seconds:g} s: {what}", "no progress", detail, known=bool(culprit)
-    )
+    if shown.state == "silent":
+        waiting = min((each for each in seen if each.case), key=lambda each: each.number, default=shown)
+        shown = shown._replace(case=waiting.case)
+    found = _finding("hang", shown, message, "no progress", detail)
+    return found if culprit else replace(found, rank=None, ranks=(), host=None, gpu=None)
 
 
 def crash(one: Sighting, event: str, cause: str, detail: str = "") -> Finding:
-    where = "" if one.state == "silent" else f" {one.where}"
-    return finding("crash", one, f"rank {one.rank} {event}{where}", cause, detail.strip())
+    return _finding("crash", one, f"rank {one.rank} {event}{_when(one)}", cause, _tidied(detail))
 
 
-def finding(
-    kind: Kind, one: Sighting, message: str, cause: str, detail: str, *, known: bool = True
-) -> Finding:
-    return Finding(
-        kind=kind,
-        message=message,
-        cause=cause,
-        detail=detail,
-        case=one.case if case_named(one.case) else None,
-        rank=one.rank if known else None,
-        ranks=(one.rank,) if known else (),
-        host=one.host if known else None,
-        gpu=one.gpu if known else None,
+def _finding(kind: Kind, one: Sighting, message: str, cause: str, detail: str) -> Finding:
+    case = one.case if case_named(one.case) else None
+    found = Finding(kind=kind, message=message, cause=cause, detail=detail, case=case)
+    return replace(found, rank=one.rank, ranks=(one.rank,), host=one.host, gpu=one.gpu)
+
+
+def _when(one: Sighting) -> str:
+    """A case's id has a field of its own."""
+    return (
+        "" if one.state == "silent" else f" {(one._replace(case='') if case_named(one.case) else one).where}"
     )
+
+
+def _tidied(stack: str) -> str:
+    """Without the frames that started the watcher, and faulthandler's list of modules."""
+    return _CLUTTER.sub("", stack).strip()
 
 
 def _whereabouts(seen: Sequence[Sighting]) -> str:

@@ -59,7 +59,7 @@ def gpu_position(private: mmap.mmap, marker: int, host: Position) -> Position | 
     """Where a rank's GPU is, if that is behind the work which its process has queued."""
     number, checked = divmod(marker, 2)
     if not checked:
-        behind = 0 < number and (number, Step.CALLING) < host[:2] and host.step != PAUSED
+        behind = number > 0 and (number, Step.CALLING) < host[:2] and host.step != PAUSED
         step = Step.CALLING
     else:
         number, step = number + 1, Step.FILLING

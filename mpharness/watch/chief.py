@@ -12,8 +12,11 @@ from mpharness.watch.loop import Loop
 from mpharness.watch.tree import Tree
 from mpharness.watch.ward import Ward
 
-DEATH, RAISED, SIGNALLED = range(3)
-"""Kinds of trouble. Of several that come together, the first of these is most likely the cause of the rest."""
+DEATH, RAISED, SIGNALLED, LEFT = range(4)
+"""Kinds of trouble. Of several that come together, the first of these most likely caused the rest.
+
+The last two do not count if all processes finish after all.
+"""
 TOGETHER = 0.02
 _ANSWER_SECONDS = 1.2
 
@@ -35,6 +38,7 @@ class Chief:
         self._troubles: list[tuple[int, Ending]] = []
         self._finished: dict[int, Verdict] = {}
         self._unsent: list[tuple[Any, ...]] = []
+        self._question = ""
         self._answers: dict[int, Any] = {}
 
     def hear(self, name: str, *rest: Any) -> None:
@@ -43,7 +47,9 @@ class Chief:
         elif self._tree.above:
             self._tree.above.send(name, *rest)
         elif name == "answer":
-            self._answers[rest[0]] = rest[1]
+            question, process, answer = rest
+            if question == self._question:
+                self._answers[process] = answer
         else:
             self._unsent.append((name, *rest))
             if name == "finished":
@@ -53,8 +59,11 @@ class Chief:
                 self._troubles.append((weight, unpack(packed)))
                 self.due = min(self.due, self._loop.now + grace)
 
+    def answer(self, question: str, answer: object) -> None:
+        self.hear("answer", question, self._ward.process, answer)
+
     def trouble(self, weight: int, ending: Ending, grace: float = TOGETHER) -> None:
-        """It ends the job after `grace` seconds, unless all processes have finished by then."""
+        """It ends the job after `grace` seconds."""
         self.hear("trouble", weight, grace, ending.pack())
 
     def pass_on(self) -> None:
@@ -70,7 +79,8 @@ class Chief:
         """For a watcher with none above."""
         overdue = self._loop.now >= self.deadline
         enough = len(self._finished) >= self.expected or overdue
-        if enough and self._tree.processes <= self._finished.keys():
+        mild = all(weight >= SIGNALLED for weight, _ in self._troubles)
+        if enough and mild and self._tree.processes <= self._finished.keys():
             self.ending = Ending(max(self._finished.values(), key=exit_code))
         elif self._loop.now >= self.due:
             self.ending = min(self._troubles, key=lambda trouble: trouble[0])[1]
@@ -79,22 +89,24 @@ class Chief:
 
     def _look_into_stall(self) -> None:
         ward, deadline = self._ward, self.deadline
-        answers = self._survey(self._tree.processes, "where")
+        answers = self.survey(self._tree.processes, _ANSWER_SECONDS, "where")
         if self.deadline > max(deadline, self._loop.now) or self._troubles:
             return
         seen = [Sighting(*one) for answer in answers.values() for one in answer]
-        for process in {*range(self.expected), *self._tree.processes} - answers.keys():
-            seen.append(ward.on_board(process)._replace(state="silent", number=0, step=0))
+        everyone = {*range(self.expected if self.expected > 1 else 0), *self._tree.processes}
+        seen += map(ward.on_board, everyone - answers.keys())
         tied = blame.suspects(seen)
         if not tied or tied[0].step == PAUSED:
             self.deadline = self._loop.now + ward.timeout
             return
         self.closed = True
         asked = sorted({one.process for one in tied} & answers.keys())[:RANKS_KEPT]
-        self.ending = Ending(finding=blame.hang(seen, self._survey(set(asked), "stack", asked), ward.timeout))
+        stacks = self.survey(set(asked), _ANSWER_SECONDS, "stack", asked)
+        self.ending = Ending(finding=blame.hang(seen, stacks, ward.timeout))
 
-    def _survey(self, processes: set[int], *question: Any) -> dict[int, Any]:
-        self._answers = {}
-        self._ask(*question)
-        self._loop.run_until(lambda: len(self._answers) >= len(processes), _ANSWER_SECONDS)
+    def survey(self, processes: set[int], seconds: float, question: str, *rest: Any) -> dict[int, Any]:
+        """The answers that these processes' watchers give in time."""
+        self._question, self._answers = question, {}
+        self._ask(question, *rest)
+        self._loop.run_until(lambda: len(self._answers) >= len(processes), seconds)
         return self._answers

@@ -1,34 +1,35 @@
-"""Watching a process from its start: the child does the work, and the parent that the launcher knows watches."""
+"""Watching a process from its start: a child works, and the parent, which the launcher knows, watches."""
 
 import ctypes
 import gc
 import os
 import signal
 import socket
-import sys
 from collections.abc import Callable
-from typing import NoReturn
 
 from mpharness.spec.errors import UsageError
 from mpharness.spec.findings import Verdict
-from mpharness.watch.ending import INTERRUPTS
+from mpharness.watch.ending import INTERRUPTS, Ending
 from mpharness.watch.hydra import Hydra, pmi_descriptor
+from mpharness.watch.launched import launched
+from mpharness.watch.litter import Ledger, remove_launchers_files, sweep
+from mpharness.watch.loop import Loop
 from mpharness.watch.post import Post, Step
-from mpharness.watch.poster import WatchedPost, last_words, private_files
+from mpharness.watch.poster import WatchedPost, flush_output, last_words, private_files
 from mpharness.watch.procfs import die_with_parent
 from mpharness.watch.ward import Ward
 from mpharness.watch.watcher import OpenScribe, Watcher
 
 
 def run_watched(work: Callable[[Post], Verdict], timeout: float, open_scribe: OpenScribe) -> int:
-    """Fork, so call it before MPI, CUDA or any thread has started. Returns in the watcher, with the exit code."""
-    files, watcher = private_files(), os.getpid()
+    """It forks, so call it before MPI, CUDA or a thread has started. Only the watcher returns."""
+    files, watcher, launcher = private_files(), os.getpid(), os.getppid()
     watchers, ranks = socket.socketpair()
     pmi = pmi_descriptor()
     relay, relayed = socket.socketpair()
-    sys.stdout.flush()
-    sys.stderr.flush()
+    flush_output()
     gc.freeze()  # Or each side's collector would touch, and so copy, every page that they share.
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # If it were ignored, no exit status would be kept.
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, INTERRUPTS)
     pid = os.fork()
     if not pid:
@@ -36,6 +37,8 @@ def run_watched(work: Callable[[Post], Verdict], timeout: float, open_scribe: Op
             die_with_parent(watcher, signal.SIGKILL)
             signal.signal(signal.SIGINT, signal.SIG_DFL)
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+            # MPICH's MPI_Abort then stops this process where it is, and leaves the job to the watchers.
+            os.environ.setdefault("MPIR_CVAR_COREDUMP_ON_ABORT", "1")
             if pmi is not None:
                 os.dup2(relayed.fileno(), pmi)
             for unused in (watchers, relay, relayed):
@@ -45,14 +48,15 @@ def run_watched(work: Callable[[Post], Verdict], timeout: float, open_scribe: Op
             os._exit(1)
     ranks.close()
     relayed.close()
-    watching = Watcher(
-        Ward(pid, watchers, files, timeout, child=True), None if pmi is None else Hydra(pmi, relay)
-    )
+    child = Child(pid, watchers, files, timeout)
+    child.hydra = None if pmi is None else Hydra(pmi, relay)
+    child.launcher = launcher if launched() else None
+    watching = Watcher(child, open_scribe)
     signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-    return watching.run(open_scribe)
+    return watching.run()
 
 
-def _work(work: Callable[[Post], Verdict], post: WatchedPost) -> NoReturn:
+def _work(work: Callable[[Post], Verdict], post: WatchedPost) -> None:
     try:
         post.tell("verdict", work(post))
     except UsageError as error:
@@ -60,7 +64,59 @@ def _work(work: Callable[[Post], Verdict], post: WatchedPost) -> NoReturn:
     except BaseException as error:
         post.give_up("raised", *last_words(error))
     post.step(Step.FINISHING)
-    # As any program ends, with the library's exit handlers, but without returning into the watcher's callers.
+    # As any program ends, with the library's exit handlers, but without returning to the watcher's callers.
     gc.freeze()
     ctypes.pythonapi.Py_Exit(0)
-    raise AssertionError
+
+
+class Child(Ward):
+    hydra: Hydra | None = None
+    launcher: int | None = None
+    """The pid of the watcher's parent, if that is a launcher."""
+
+    def attend(self, loop: Loop, end: Callable[[Ending], None]) -> None:
+        def aborted(code: str) -> None:
+            end(self.crashed(f"called MPI_Abort({code})", "MPI_Abort", ""))
+            self._kill()  # The call does not wait.
+
+        self._ledger = Ledger()
+        if self.hydra:
+            self.hydra.relay(loop, self._ledger, aborted)
+
+    def has_gone(self) -> bool:
+        if self.status is None:
+            pid, status = os.waitpid(self.pid, os.WNOHANG)
+            self.status = status if pid else None
+        return self.status is not None
+
+    def _orphaned(self) -> bool:
+        return self.launcher not in (None, os.getppid())
+
+    def interruption(self, now: float) -> int:
+        return signal.SIGHUP if self._orphaned() else 0
+
+    def settle(self) -> None:
+        """Open MPI needs the names of its shared memory for longer, so they can only be listed."""
+        self._ledger.clear()
+        for name in self._library_memory():
+            self._ledger.note("memory", name)
+
+    def halt(self) -> None:
+        self._kill()
+
+    def tidy(self) -> None:
+        self._kill()
+        self._await_exit()
+        self._ledger.clear()
+        if self._daemon:
+            self._daemon.stop()
+            self._daemon = None
+        if not self.finished:
+            sweep()
+
+    def dismiss(self, code: int, *, halted: bool, take_all: bool) -> None:
+        self.tidy()
+        if self.launcher and self._orphaned():
+            remove_launchers_files(self.launcher)
+        elif self.hydra:
+            self.hydra.leave(code, take_all=take_all and not self.finished)

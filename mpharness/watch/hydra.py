@@ -8,9 +8,11 @@ import os
 import re
 import select
 import socket
+from collections.abc import Callable
 from contextlib import suppress
 
 from mpharness.watch.litter import Ledger
+from mpharness.watch.loop import Loop
 
 
 def pmi_descriptor() -> int | None:
@@ -35,40 +37,46 @@ def _shared_memory_of(kvs: bytes) -> list[str]:
 class Hydra:
     def __init__(self, descriptor: int, rank: socket.socket | None = None) -> None:
         """With `rank`, the process talks to that socket's other end in place of the launcher."""
-        self.launcher = socket.socket(fileno=descriptor)
-        self.rank = rank
+        self._launcher = socket.socket(fileno=descriptor)
+        self._rank = rank
         self._open = rank is None
 
-    def from_launcher(self, ledger: Ledger) -> bool:
-        """Whether the socket is still open. The launcher closes it once the rank has finalised."""
-        data = _receive(self.launcher)
-        if kvs := re.search(rb"cmd=my_kvsname .*kvsname=(\S+)", data):
-            for name in _shared_memory_of(kvs[1]):
-                ledger.note("memory", name)
-        if self.rank:
-            _send(self.rank, data)
-        return bool(data)
+    def relay(self, loop: Loop, ledger: Ledger, aborted: Callable[[str], None]) -> None:
+        """`aborted` gets the error code that the rank gave to MPI_Abort."""
+        rank = self._rank
+        assert rank
 
-    def from_rank(self) -> str | None:
-        """The error code if it has called MPI_Abort, and `None` once it has closed its end."""
-        data = _receive(self.rank) if self.rank else b""
-        if abort := re.search(rb"cmd=abort(?:.*?exitcode=(-?\d+))?", data):
-            return (abort[1] or b"1").decode()
-        self._open = (self._open or b"cmd=init pmi_version=1" in data) and b"cmd=finalize" not in data
-        _send(self.launcher, data)
-        return "" if data else None
+        def from_launcher() -> None:
+            if not (data := _receive(self._launcher)):
+                loop.forget(self._launcher.fileno())  # As it does once the rank has finalised.
+            if kvs := re.search(rb"cmd=my_kvsname .*kvsname=(\S+)", data):
+                for name in _shared_memory_of(kvs[1]):
+                    ledger.note("memory", name)
+            _send(rank, data)
+
+        def from_rank() -> None:
+            if not (data := _receive(rank)):
+                loop.forget(rank.fileno())
+            elif abort := re.search(rb"cmd=abort(?:.*?exitcode=(-?\d+))?", data):
+                aborted((abort[1] or b"1").decode())
+            else:
+                self._open = (self._open or b"cmd=init pmi_version=1" in data) and b"cmd=finalize" not in data
+                _send(self._launcher, data)
+
+        loop.watch(self._launcher.fileno(), from_launcher)
+        loop.watch(rank.fileno(), from_rank)
 
     def leave(self, code: int, *, take_all: bool) -> None:
         """`take_all`: some processes cannot be reached, so the launcher must end them."""
         if take_all:
-            _send(self.launcher, f"cmd=abort exitcode={code}\n".encode())
+            _send(self._launcher, f"cmd=abort exitcode={code}\n".encode())
         elif self._open:
-            _send(self.launcher, b"cmd=finalize\n")
+            _send(self._launcher, b"cmd=finalize\n")
         else:
             return
         poll = select.poll()
-        poll.register(self.launcher, select.POLLIN)
-        while poll.poll(500) and (reply := _receive(self.launcher)) and b"finalize_ack" not in reply:
+        poll.register(self._launcher, select.POLLIN)
+        while poll.poll(500) and (reply := _receive(self._launcher)) and b"finalize_ack" not in reply:
             pass
 
 

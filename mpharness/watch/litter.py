@@ -69,6 +69,15 @@ class Ledger:
             self._descriptor = -1
 
 
+def remove_launchers_files(launcher: int) -> None:
+    """Open MPI's mpirun leaves its folder if it is killed."""
+    import shutil
+
+    folder = os.environ.get("PMIX_SERVER_TMPDIR", "")
+    if re.fullmatch(rf"(ompi|pid|prte\w*)(\..*)?\.{launcher}(\.\d+)?", os.path.basename(folder)):
+        shutil.rmtree(folder, ignore_errors=True)
+
+
 def sweep() -> None:
     """Remove what this user's dead processes listed."""
     with suppress(OSError):

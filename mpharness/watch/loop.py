@@ -26,7 +26,12 @@ class Loop:
             # As under nohup.
             if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
                 signal.signal(number, lambda *_: None)
-        self.watch(heard, lambda: [on_signal(number) for number in os.read(heard, 256)])
+
+        def hear() -> None:
+            for number in os.read(heard, 256):
+                on_signal(number)
+
+        self.watch(heard, hear)
 
     def watch(self, descriptor: int, handler: Callable[[], object]) -> None:
         self._handlers[descriptor] = handler

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from mpharness.watch.ending import INTERRUPTS
 from mpharness.watch.litter import Ledger
-from mpharness.watch.procfs import send_signal
+from mpharness.watch.procfs import send_signal, usage
 
 CONTROL = "nvidia-cuda-mps-control"
 _START_SECONDS = 20
@@ -33,12 +33,13 @@ def variables(folder: str) -> dict[str, str]:
 class Daemon:
     """A keeper in a session of its own starts and quits it, since launchers kill whole process groups."""
 
-    def __init__(self, folder: str) -> None:
+    def __init__(self, folder: str, client: int) -> None:
+        """It lasts until `stop`, or until both this process and `client` have gone."""
         self._line, keepers = socket.socketpair()
         self._keeper = os.fork()
         if not self._keeper:
             try:
-                _keep(folder, keepers.fileno())
+                _keep(folder, client, keepers.fileno())
             finally:
                 os._exit(0)
         keepers.close()
@@ -46,11 +47,13 @@ class Daemon:
         """Why it did not start."""
 
     def stop(self) -> None:
+        with suppress(OSError):
+            self._line.send(b"q", socket.MSG_NOSIGNAL)
         self._line.close()
         os.waitpid(self._keeper, 0)
 
 
-def _keep(folder: str, line: int) -> None:
+def _keep(folder: str, client: int, line: int) -> None:
     os.setsid()
     signal.set_wakeup_fd(-1)
     for number in INTERRUPTS:
@@ -64,7 +67,8 @@ def _keep(folder: str, line: int) -> None:
     try:
         ledger.note("mps", folder)
         os.write(line, f"{_start(folder)}\n".encode())
-        os.read(line, 1)
+        while not os.read(line, 1) and usage(client).state not in ("", "Z", "X"):
+            time.sleep(0.2)
     finally:
         ledger.clear()
 

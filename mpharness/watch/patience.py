@@ -18,9 +18,9 @@ MOST_TIMEOUTS_SETTING_UP = 10
 _ASLEEP = 0.01
 
 
-def allowance(case: str, ranks: int, crowding: float) -> float:
+def allowance(position: Position, ranks: int, crowding: float) -> float:
     """Seconds that one case's calls may take, since nothing can be posted from within the library."""
-    parsed = case_named(case)
+    parsed = case_named(position.case)
     return parsed.largest_buffer(ranks) * max(parsed.times, 1) * max(crowding, 1) / SLOWEST if parsed else 0
 
 

@@ -8,6 +8,7 @@ import pickle
 import signal
 import socket
 import sys
+from _thread import allocate_lock
 from contextlib import suppress
 from typing import Any, NoReturn
 
@@ -16,7 +17,7 @@ from mpharness.spec.findings import Finding
 from mpharness.spec.records import Record
 from mpharness.watch import board
 from mpharness.watch.ending import say
-from mpharness.watch.link import Link
+from mpharness.watch.link import Address, Link
 from mpharness.watch.litter import library_memory, remove
 from mpharness.watch.names import Names
 from mpharness.watch.post import Circle, Post, Step
@@ -24,7 +25,7 @@ from mpharness.watch.procfs import mapped_files
 
 STACK_SIGNAL = signal.SIGRTMIN + 7
 
-_TICK = board.TICK
+_TICK, _PREPARING = board.TICK, int(Step.PREPARING)
 _write_case = board.CASE.pack_into
 _write_queued = board.QUEUED.pack_into
 
@@ -34,6 +35,12 @@ def private_files() -> tuple[int, int]:
     memory = os.memfd_create("mpharness-post")
     os.ftruncate(memory, board.PRIVATE)
     return memory, os.memfd_create("mpharness-stack")
+
+
+def flush_output() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(OSError, ValueError, AttributeError):
+            stream.flush()
 
 
 def last_words(error: BaseException) -> tuple[str, str, str]:
@@ -50,26 +57,27 @@ def last_words(error: BaseException) -> tuple[str, str, str]:
 
 class WatchedPost(Post):
     def __init__(self, channel: socket.socket, memory: int, stacks: int) -> None:
-        self._link = Link(channel, pickle)
+        self._link, self._sending = Link(channel, pickle), allocate_lock()
         self._private = mmap.mmap(memory, board.PRIVATE)
         self._stacks = stacks
         self._slot = board.slot_of(self._private, 0)
         self._words = self._slot.cast("Q")
         self._ticks = self._number = 0
         self._queueing = False
-        self._catch_signals()
+        self.catch_signals()
 
-    def _catch_signals(self) -> None:
+    def catch_signals(self) -> None:
         """faulthandler writes stacks from within a signal handler, so it needs no GIL."""
         faulthandler.disable()
         faulthandler.enable(self._stacks)
         faulthandler.register(STACK_SIGNAL, self._stacks)
 
     def tell(self, *message: Any) -> None:
-        self._link.send(*message)
+        with self._sending:
+            self._link.send(*message)
 
     def ask(self, *message: Any) -> Any:
-        self._link.send(*message)
+        self.tell(*message)
         while (replies := self._link.receive()) == []:
             pass
         if replies is None:
@@ -77,27 +85,28 @@ class WatchedPost(Post):
         return replies[0][0]
 
     def join(self, circle: Circle, ranks_per_process: int) -> None:
-        self._catch_signals()  # MPI libraries install handlers of their own.
+        self.catch_signals()  # MPI libraries install handlers of their own.
         place, size = circle.neighbours.index(circle.process), board.board_size(len(circle.neighbours))
         node = f"{circle.job}-{circle.neighbours[0]}"
-        names = Names(node)
+        names, leader = Names(node), Address(f"mpharness-{node}")
         try:
-            shared = None if place else names.memory("board", size, create=True)
-            address = circle.broadcast(None if circle.process else self.ask("address", circle.nodes > 1))
-            slot = board.slot_of(shared or names.memory("board", size, create=False), place)
+            if not place:
+                shared = names.memory("board", size, create=True)
+                leader = self.ask("lead", leader.name, circle.nodes > 1 and not circle.process)
+            chief = circle.broadcast(leader)
+            slot = board.slot_of(names.memory("board", size, create=False) if place else shared, place)
             slot[:] = self._slot
             self._slot, self._words = slot, slot.cast("Q")
-            seat = circle.process, circle.processes, circle.neighbours, ranks_per_process
-            cut_off = circle.combine("" if self.ask("joined", address, node, *seat) else circle.host, max)
+            superiors = [leader] * bool(place) + [chief] * bool(circle.process)
+            seat = node, circle.process, circle.processes, circle.neighbours, ranks_per_process
+            cut_off = circle.combine("" if self.ask("joined", superiors, *seat) else circle.host, max)
         finally:
             names.unlink()
         for name in library_memory(mapped_files(os.getpid()), only_mpich=True):
             remove("memory", name)
-        self.tell("settled", not cut_off)
+        self.tell("settled", bool(cut_off))
         if cut_off and not circle.process:
-            say(
-                f"{cut_off} cannot reach {circle.host} by TCP, so a hang or crash there will not be in the reports"
-            )
+            say(f"{cut_off} cannot reach {circle.host} by TCP, so the reports will miss a crash there")
         self.step(Step.STARTING)
 
     def start_mps(self, circle: Circle, *, wanted: bool) -> None:
@@ -123,7 +132,7 @@ class WatchedPost(Post):
             at = board.QUEUE_AT + number % board.QUEUE_LENGTH * board.QUEUED.size
             _write_queued(self._private, at, number, len(name), name)
         self._ticks = ticks = self._ticks + _TICK
-        self._words[0] = ticks + 2  # Step.PREPARING
+        self._words[0] = ticks + _PREPARING
         return number
 
     def step(self, step: Step) -> None:
@@ -144,10 +153,8 @@ class WatchedPost(Post):
         self.give_up("abandoned", finding)
 
     def give_up(self, *message: Any) -> NoReturn:
-        """Wait to be ended. Leaving now would give the peers errors of their own, and the launcher no patience."""
-        for stream in (sys.stdout, sys.stderr):
-            with suppress(OSError, ValueError, AttributeError):
-                stream.flush()
+        """Wait to be ended. Leaving now would give the peers errors of their own."""
+        flush_output()
         try:
             self.ask(*message)
         finally:

@@ -11,7 +11,7 @@ _PR_SET_PDEATHSIG = 1
 
 class Usage(NamedTuple):
     state: str = ""
-    """`R` running, `S` asleep, `D` waiting for a disk, `T` stopped, `t` in a debugger, `Z` dead. Empty if gone."""
+    """`R` running, `S` asleep, `D` in a driver, `T` stopped, `t` in a debugger, `Z` dead. Empty if gone."""
     faults: int = 0
     ran: float = 0.0
     """Seconds that its main thread has had a CPU."""

@@ -22,85 +22,78 @@ from mpharness.watch.procfs import send_signal, usage
 _DIAL_SECONDS = 10
 
 
-def _node_name(occasion: int) -> str:
+def _node_name() -> str:
     """The same in all the processes that one launch starts on one node."""
     names = ("PMIX_NAMESPACE", "PMIX_SERVER_TMPDIR", "SLURM_JOB_ID", "SLURM_STEP_ID")
-    marks: list[object] = [
-        *map(os.environ.get, names),
-        socket.gethostname(),
-        os.readlink("/proc/self/ns/pid"),
-    ]
-    daemon = 0
+    marks = [*map(os.environ.get, names)]
+    daemon = 0 if any(marks) else os.getppid()
     if (descriptor := pmi_descriptor()) is not None:
         with socket.socket(fileno=os.dup(descriptor)) as pmi:
             daemon = peer_of(pmi)[0]
-    elif not any(marks[: len(names)]):
-        daemon = os.getppid()
-    digests = (zlib.crc32(ascii(order).encode()) for order in (marks, marks[::-1]))
-    return f"mpharness-{os.geteuid()}-{daemon}-{occasion}-" + "".join(f"{digest:08x}" for digest in digests)
+    marks += [socket.gethostname(), os.readlink("/proc/self/ns/pid")]
+    digest = "".join(f"{zlib.crc32(ascii(order).encode()):08x}" for order in (marks, marks[::-1]))
+    return f"mpharness-{os.geteuid()}-{daemon}-{digest}"
 
 
 class Tree:
     def __init__(
         self,
         loop: Loop,
-        occasion: int,
+        process: int,
         from_below: Callable[..., None],
         from_above: Callable[..., None],
         on_loss: Callable[[set[int] | None], None],
     ) -> None:
-        """`occasion` tells apart the watchers that one process has in turn.
-
-        `on_loss` gets the processes behind a link that broke, or `None` for the link upwards.
-        """
+        """`on_loss` gets the processes behind a link that broke, or `None` for the link upwards."""
         self._loop, self._from_below, self._from_above, self._on_loss = loop, from_below, from_above, on_loss
+        self.process = process
         self.above: Link | None = None
         self.heard_from_above = 0.0
         self._below: dict[Link, set[int]] = {}
         self._told: tuple[Any, ...] = ()
         self._stopped: set[int] = set()
-        self._door: Door | None = None
+        self._doors: list[Door] = []
         self._leader: Address | None = None
-        launch = launched()
-        self.process = launch.process if launch else 0
-        if launch and self.process and launch.local != 0:
-            self._leader = Address(_node_name(occasion))
-            self.seek_leader()
-        elif launch:
-            with suppress(OSError):
-                self._open(_node_name(occasion))
 
     @property
     def processes(self) -> set[int]:
         """This watcher's, and those below it."""
         return {self.process}.union(*self._below.values())
 
-    def _open(self, name: str) -> Door:
-        self._door = Door(name)
+    @property
+    def seeking(self) -> bool:
+        """Its place is under a watcher of its node, which may not have started yet."""
+        return bool(self._leader and not self.above)
+
+    def find_neighbours(self) -> None:
+        launch = launched()
+        if launch and self.process and launch.local != 0:
+            self._leader = Address(_node_name())
+        else:
+            with suppress(OSError):  # Then they meet once MPI has started.
+                self.open(_node_name(), False)
+
+    def open(self, name: str, to_other_nodes: bool) -> Address:
+        self._doors.append(door := Door(name))
+        if to_other_nodes:
+            door.open_to_other_nodes()
         with suppress(ValueError, OSError):
             resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
-        self._loop.attend(self._door, self._heard_below, self._lost_below)
-        return self._door
-
-    def address(self, *, other_nodes: bool) -> Address:
-        door = self._door or self._open(f"mpharness-{os.urandom(16).hex()}")
-        if other_nodes:
-            door.open_to_other_nodes()
-            self._loop.attend(door, self._heard_below, self._lost_below)
+        self._loop.attend(door, self._heard_below, self._lost_below)
         return door.address
 
     def seek_leader(self) -> None:
         if self._leader and not self.above:
             self._hang_under(dial(self._leader))
 
-    def join(self, process: int, chief: Address) -> bool:
-        """Whether this watcher now has its place."""
+    def join(self, process: int, superiors: list[Address]) -> bool:
+        """Hang under the first of these that answers, unless there is a watcher above already."""
         self.process = process
-        if process:
-            self.seek_leader()
-            self._leader = None
+        self.seek_leader()
+        self._leader = None
+        for address in superiors:
             if not self.above:
-                self._hang_under(dial(chief, _DIAL_SECONDS))
+                self._hang_under(dial(address, _DIAL_SECONDS))
         return bool(self.above) or not process
 
     def _hang_under(self, link: Link | None) -> None:
@@ -141,5 +134,5 @@ class Tree:
         self._stopped = stopped
 
     def close(self) -> None:
-        if self._door:
-            self._loop.leave(self._door)
+        for door in self._doors:
+            self._loop.leave(door)

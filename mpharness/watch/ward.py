@@ -6,7 +6,9 @@ import pickle
 import signal
 import socket
 import time
-from contextlib import suppress
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from mpharness.watch import board
 from mpharness.watch.blame import Sighting, crash
@@ -14,22 +16,27 @@ from mpharness.watch.ending import INTERRUPTS, Ending
 from mpharness.watch.launched import launched
 from mpharness.watch.link import Link
 from mpharness.watch.litter import library_memory, remove
+from mpharness.watch.loop import Loop
 from mpharness.watch.names import Names
 from mpharness.watch.patience import EXCUSE, Stall, allowance
 from mpharness.watch.poster import STACK_SIGNAL
 from mpharness.watch.procfs import mapped_files, send_signal, usage
 
+if TYPE_CHECKING:
+    from mpharness.watch.mps import Daemon
+
 _STACK_BYTES = 16 << 10
 _STACK_SECONDS = 0.6
 _DYING_SECONDS = 1.0
+_SIGNALS = {number.value: number.name for number in signal.Signals}
 
 
-class Ward:
-    def __init__(
-        self, pid: int, channel: socket.socket, files: tuple[int, int], timeout: float, *, child: bool
-    ):
-        """`files` are those of `poster.private_files`. Only a `child`'s exit status is sure to be known."""
-        self.pid, self.timeout, self.child = pid, timeout, child
+class Ward(ABC):
+    UNEXPLAINED = "an unexplained death"
+
+    def __init__(self, pid: int, channel: socket.socket, files: tuple[int, int], timeout: float) -> None:
+        """`files` are those of `poster.private_files`."""
+        self.pid, self.timeout = pid, timeout
         self.link = Link(channel, pickle)
         launch = launched()
         self.process, self.processes = (launch.process, launch.processes or 1) if launch else (0, 1)
@@ -43,12 +50,53 @@ class Ward:
         self._stacks = files[1]
         self._seen: object = None
         self._stall = Stall(0, timeout)
+        self._daemon: Daemon | None = None
+
+    @property
+    def longest_nap(self) -> float:
+        """Seconds for which its watcher may sleep without missing its death."""
+        return self.timeout
+
+    @abstractmethod
+    def attend(self, loop: Loop, end: Callable[[Ending], None]) -> None:
+        """Listen for whatever else may end the job."""
+
+    @abstractmethod
+    def has_gone(self) -> bool:
+        """Sets `status` if so."""
+
+    @abstractmethod
+    def interruption(self, now: float) -> int:
+        """The signal with which the job should end, though none came to the watcher, or 0."""
+
+    @abstractmethod
+    def settle(self) -> None:
+        """Every process has joined."""
+
+    @abstractmethod
+    def halt(self) -> None:
+        """The job is ending early, and its reports are not yet written."""
+
+    @abstractmethod
+    def tidy(self) -> None:
+        """The reports are written, and no process has ended yet."""
+
+    @abstractmethod
+    def dismiss(self, code: int, *, halted: bool, take_all: bool) -> None:
+        """The watcher's last act. `take_all`: some of the job's processes are out of the watchers' reach."""
 
     def seat(self, node: str, process: int, processes: int, neighbours: tuple[int, ...], ranks: int) -> None:
         """It has moved to its node's board."""
         self.process, self.processes, self._neighbours, self.ranks = process, processes, neighbours, ranks
         self._board = Names(node).memory("board", board.board_size(len(neighbours)), create=False)
         self.joined = True
+
+    def start_mps(self, folder: str) -> str:
+        """Why the daemon did not start, if it did not."""
+        from mpharness.watch.mps import Daemon
+
+        self._daemon = self._daemon or Daemon(folder, self.pid)
+        return self._daemon.error
 
     def _slot(self, process: int) -> memoryview:
         return board.slot_of(self._board, self._neighbours.index(process))
@@ -58,39 +106,33 @@ class Ward:
         seen = board.ticks(self._slot(self.process)), board.markers(self._private, self.ranks), self.finished
         if seen != self._seen:
             self._seen, self._stall = seen, Stall(now, self.timeout)
-        stalled = now - self._stall.since
-        if not stalled or self.finished:
+        stalled, place = now - self._stall.since, board.position(self._slot(self.process))
+        if not stalled or self.finished or place.step == board.PAUSED:
             return self.timeout - stalled
         self._stall.sample(now, usage(self.pid))
         if stalled < self.timeout / 2:
             return self.timeout - stalled
-        _, _, _, number, step, case, *_ = min(self.sightings(), key=lambda one: one.number)
+        place = min(filter(None, self._gpu_positions(place)), default=place)
         crowding = len(self._neighbours) / (os.cpu_count() or 1)
-        left = max(self.timeout, allowance(case, self.processes * self.ranks, crowding)) - stalled
-        return max(left, EXCUSE) if self._stall.excused(board.Position(number, step, case)) else left
+        left = max(self.timeout, allowance(place, self.processes * self.ranks, crowding)) - stalled
+        return max(left, EXCUSE) if self._stall.excused(place) else left
+
+    def _gpu_positions(self, host: board.Position) -> list[board.Position | None]:
+        return [
+            board.gpu_position(self._private, at, host) for at in board.markers(self._private, self.ranks)
+        ]
 
     def sightings(self) -> list[Sighting]:
         """One for each of its ranks."""
         own = self.on_board(self.process)
-        stopped = usage(self.pid).state in ("T", "t")
-        state = (
-            "finished"
-            if self.finished
-            else "stopped"
-            if stopped
-            else "asleep"
-            if self._stall.asleep
-            else "running"
-        )
-        mpi = (
-            self.joined or self.status is not None or any("libmpi" in path for path in mapped_files(self.pid))
-        )
+        state = "asleep" if self._stall.asleep else "running"
+        if self.finished or usage(self.pid).state in ("T", "t"):
+            state = "finished" if self.finished else "stopped"
+        mpi = self.joined or any("/libmpi" in path for path in mapped_files(self.pid))
         found = []
-        for local, marker in enumerate(board.markers(self._private, self.ranks)):
+        for local, behind in enumerate(self._gpu_positions(board.position(self._slot(self.process)))):
             one = own._replace(rank=own.rank + local, state=state, mpi=mpi, gpu=self._gpu(local))
-            if behind := board.gpu_position(self._private, marker, board.Position(*own[3:6])):
-                one = one._replace(number=behind.number, step=behind.step, case=behind.case, on_gpu=True)
-            found.append(one)
+            found.append(one._replace(**behind._asdict(), on_gpu=True) if behind else one)
         return found
 
     def on_board(self, process: int) -> Sighting:
@@ -107,7 +149,7 @@ class Ward:
     def stack(self) -> str:
         """This may wake the process, so it is the last thing to ask."""
         start = size = os.fstat(self._stacks).st_size
-        if self.status is None:
+        if not self.has_gone():
             send_signal(self.pid, STACK_SIGNAL)
             send_signal(self.pid, signal.SIGCONT)
         deadline = time.monotonic() + _STACK_SECONDS
@@ -122,43 +164,33 @@ class Ward:
         start = max(start, os.fstat(self._stacks).st_size - _STACK_BYTES)
         return os.pread(self._stacks, _STACK_BYTES, start).decode(errors="replace")
 
-    def has_gone(self) -> bool:
-        if self.status is None and self.child:
-            pid, status = os.waitpid(self.pid, os.WNOHANG)
-            self.status = status if pid else None
-        elif self.status is None and (last := usage(self.pid)).state in ("", "Z", "X"):
-            self.status = last.status
-        return self.status is not None
-
     def death(self) -> Ending:
         """Why it has gone before its time."""
         code, words = os.waitstatus_to_exitcode(self.status or 0), self._written()
         if -code in INTERRUPTS:
             return Ending(signal=-code)
-        if code < 0:
-            with suppress(ValueError):
-                name = signal.Signals(-code).name
-                hint = "The kernel sends SIGKILL when memory runs out, and `dmesg` then says so."
-                words = hint if -code == signal.SIGKILL else words
-                return self.crashed(f"was killed by {name}", name, words)
-            return self.crashed(f"was killed by signal {-code}", "a signal", words)
-        if code or self.child:
+        if code >= 0:
             return self.crashed(f"exited with code {code}", "an early exit", words)
-        return self.crashed("died", "an early exit", words)
+        if -code == signal.SIGKILL:
+            words = "The kernel sends SIGKILL when memory runs out, and `dmesg` then says so."
+        name = _SIGNALS.get(-code, f"signal {-code}")
+        return self.crashed(f"was killed by {name}", name, words)
 
     def crashed(self, event: str, cause: str, detail: str) -> Ending:
         return Ending(finding=crash(self.on_board(self.process), event, cause, detail))
 
-    def kill(self) -> None:
+    def _library_memory(self) -> list[str]:
+        return library_memory(mapped_files(self.pid))
+
+    def _kill(self) -> None:
         """The libraries in it then have no chance to unlink their shared memory, so do that too."""
         if not self.has_gone():
-            send_signal(self.pid, signal.SIGSTOP)
-            names = library_memory(mapped_files(self.pid))
+            names = self._library_memory()
             send_signal(self.pid, signal.SIGKILL)
             for name in names:
                 remove("memory", name)
 
-    def await_exit(self, seconds: float = _DYING_SECONDS) -> None:
+    def _await_exit(self, seconds: float = _DYING_SECONDS) -> None:
         """Not for ever: a process in a GPU driver's call may not die even of SIGKILL."""
         deadline = time.monotonic() + seconds
         while not self.has_gone() and time.monotonic() < deadline:

@@ -1,98 +1,101 @@
 """The watcher of one process. It sleeps, but for a few looks a second at the board."""
 
-import os
 import signal
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from mpharness.spec.errors import UsageError
-from mpharness.spec.findings import exit_code
+from mpharness.spec.findings import Verdict, exit_code
 from mpharness.watch.blame import crash
-from mpharness.watch.chief import DEATH, RAISED, SIGNALLED, Chief
+from mpharness.watch.chief import DEATH, LEFT, RAISED, SIGNALLED, Chief
 from mpharness.watch.ending import INTERRUPTS, Crier, Ending, Scribe
-from mpharness.watch.hydra import Hydra
-from mpharness.watch.launched import launched
-from mpharness.watch.litter import Ledger, library_memory, sweep
+from mpharness.watch.litter import sweep
 from mpharness.watch.loop import Loop
-from mpharness.watch.procfs import mapped_files
 from mpharness.watch.tree import Tree
 from mpharness.watch.ward import Ward
-
-if TYPE_CHECKING:
-    from mpharness.watch.mps import Daemon
 
 _BEAT = 2.0
 _CHIEF_SILENCE = 15.0
 """Seconds past its own deadline after which a watcher that hears nothing from above gives up."""
 _LATECOMERS = 2.0
 """Seconds for which a job that fails at its very start waits for the watchers that are still starting."""
-_FAREWELL = 0.5
 _LEAVING_TOGETHER = 3.0
+_TIDYING = 0.8
+_SEEKING = 0.05
 
 OpenScribe = Callable[["Watcher"], Scribe]
 
 
 class Watcher:
-    def __init__(self, ward: Ward, hydra: Hydra | None, occasion: int = 0) -> None:
-        self._ward, self._hydra = ward, hydra
-        self._parent = os.getppid() if ward.child and launched() else None
+    def __init__(self, ward: Ward, open_scribe: OpenScribe) -> None:
+        """Only process 0's watcher calls `open_scribe`."""
+        self._ward, self._open_scribe = ward, open_scribe
         # MPICH's launcher sends SIGUSR1 to tell of a dead process.
         self.loop = Loop((*INTERRUPTS, signal.SIGCHLD, signal.SIGUSR1), self._on_signal)
-        self._tree = Tree(
-            self.loop, occasion, lambda *news: self._chief.hear(*news), self._obey, self._on_loss
-        )
+        self._tree = Tree(self.loop, ward.process, self._from_below, self._obey, self._on_loss)
         self._chief: Chief = Chief(self.loop, self._tree, ward, self._obey)
-        self._scribe: Scribe = Crier()
-        self._ledger = Ledger()
-        self._daemon: Daemon | None = None
+        self._scribe: Scribe | None = None
         self._tick = min(max(ward.timeout / 8, 0.05), 0.5)
         self._next_look = self._next_beat = 0.0
-        self._verdict = None
+        self._verdict: Verdict | None = None
         self._mourned = self._halted = self._cut_off = False
         self._code: int | None = None
         self.beat: Callable[[], None] = lambda: None
         """Called every few seconds for as long as the job is being watched."""
 
-    def run(self, open_scribe: OpenScribe) -> int:
-        """Until the job is over. Only process 0's watcher calls `open_scribe`."""
+    def run(self) -> int:
+        """Until the job is over. Returns its exit code."""
         ward, loop, tree, chief = self._ward, self.loop, self._tree, self._chief
         try:
-            loop.listen(ward.link, self._from_ward, lambda: setattr(self, "_next_look", 0.0))
-            if self._hydra and self._hydra.rank:
-                loop.watch(self._hydra.launcher.fileno(), self._from_hydra)
-                loop.watch(self._hydra.rank.fileno(), self._to_hydra)
-            if not tree.above:
+            loop.listen(ward.link, self._from_ward, lambda: None)
+            ward.attend(loop, self._on_ending)
+            if ward.processes > 1:
+                tree.find_neighbours()
+            if not tree.seeking:  # One for each node.
                 sweep()
-            if ward.process == 0:
-                try:
-                    self._scribe = open_scribe(self)
-                except UsageError as error:
-                    chief.ending = Ending(refusal=str(error))
+            self._take_up_office()
             while self._code is None and not chief.ending:
-                # A process that has hung up is about to be dead, and only a parent is told when it is.
-                dying = ward.link.fileno() < 0 and not ward.has_gone() and not ward.child
-                loop.run(min(self._next_look, chief.due, loop.now + (0.002 if dying else _BEAT)) - loop.now)
+                nap = min(ward.longest_nap, _SEEKING if tree.seeking else self._tick)
+                loop.run(min(self._next_look - loop.now, chief.due - loop.now, nap))
                 self._look()
-                if not tree.above and self._code is None:
+                if not tree.above and self._code is None and not chief.ending:
                     chief.decide()
             if self._code is None and chief.ending:
                 self._conclude(chief.ending)
         finally:
-            self._clean_up()
-        return self._code or 0
+            code = exit_code("crash") if self._code is None else self._code
+            tree.close()
+            ward.dismiss(code, halted=self._halted or self._code is None, take_all=self._cut_off)
+        return code
 
     def interrupt(self, number: int = signal.SIGTERM) -> None:
-        self._chief.trouble(SIGNALLED, Ending(signal=number))
+        self._on_ending(Ending(signal=number))
 
     def _on_signal(self, number: int) -> None:
         if number in INTERRUPTS:
             self.interrupt(number)
 
+    def _on_ending(self, ending: Ending) -> None:
+        sure = ending.finding and ending.finding.cause != self._ward.UNEXPLAINED
+        self._chief.trouble(SIGNALLED if ending.signal else DEATH if sure else RAISED, ending)
+
+    def _from_below(self, *news: Any) -> None:
+        self._chief.hear(*news)
+
+    def _take_up_office(self) -> None:
+        """Whether this is process 0 is known for sure only once MPI has started."""
+        if self._ward.process:
+            self._scribe = None
+        elif not self._scribe:
+            try:
+                self._scribe = self._open_scribe(self)
+            except UsageError as error:
+                self._chief.ending = Ending(refusal=str(error))
+
     def _look(self) -> None:
         ward, tree, chief, now = self._ward, self._tree, self._chief, self.loop.now
-        if not tree.above:
+        if tree.seeking:
             tree.seek_leader()
             chief.pass_on()
         if not self._mourned and not self._halted and ward.has_gone():
@@ -103,18 +106,15 @@ class Watcher:
         chief.hear("patience", ward.patience(now))
         chief.pass_on()
         tree.wake_stopped()
-        if self._parent not in (None, os.getppid()):
-            self.interrupt(signal.SIGHUP)
-        if now >= self._next_beat and not tree.above:
+        if number := ward.interruption(now):
+            self.interrupt(number)
+        if tree.above:
+            if now > max(chief.deadline, tree.heard_from_above) + _CHIEF_SILENCE and not self._halted:
+                self._on_loss(None)
+        elif now >= self._next_beat:
             self._next_beat = now + _BEAT
             self._obey("alive")
             self.beat()
-        if (
-            tree.above
-            and now > max(chief.deadline, tree.heard_from_above) + _CHIEF_SILENCE
-            and not self._halted
-        ):
-            self._on_loss(None)
 
     def _mourn(self) -> None:
         ward = self._ward
@@ -122,11 +122,12 @@ class Watcher:
         for _ in range(1000):  # Its last messages come first.
             if ward.link.fileno() < 0 or not self.loop.run(0):
                 break
+        if ward.finished:
+            return
         if ward.status == 0 and self._verdict:
             self._finish()
-        elif not ward.finished:
-            ending = ward.death()
-            self._chief.trouble(SIGNALLED if ending.signal else DEATH, ending)
+        else:
+            self._on_ending(ward.death())
 
     def _finish(self) -> None:
         self._ward.finished = True
@@ -135,56 +136,40 @@ class Watcher:
     def _from_ward(self, name: str, *rest: Any) -> None:
         ward, chief = self._ward, self._chief
         match name:
-            case "record" if not chief.closed:
+            case "record" if self._scribe and not chief.closed:
                 self._scribe.add(rest[0])
-            case "address":
-                ward.link.send(self._tree.address(other_nodes=rest[0]))
+            case "lead":
+                ward.link.send(self._tree.open(*rest))
             case "joined":
-                ward.seat(*rest[1:])
+                superiors, *seat = rest
+                ward.seat(*seat)
                 chief.expected = ward.processes
-                self._scribe = Crier() if ward.process else self._scribe
-                ward.link.send(self._tree.join(ward.process, rest[0]))
+                self._take_up_office()
+                placed = self._tree.join(ward.process, superiors)
+                chief.pass_on()
+                ward.link.send(placed)
             case "settled":
-                self._ledger.clear()
-                self._cut_off = not rest[0]
+                ward.settle()
+                self._cut_off = rest[0]
                 chief.expected = 0 if self._cut_off else chief.expected
-                if ward.child:
-                    for memory in library_memory(mapped_files(ward.pid)):
-                        self._ledger.note("memory", memory)
             case "gpus":
                 ward.gpus = rest[0]
             case "mps":
-                from mpharness.watch.mps import Daemon
-
-                self._daemon = self._daemon or Daemon(rest[0])
-                ward.link.send(self._daemon.error)
+                ward.link.send(ward.start_mps(rest[0]))
             case "verdict":
                 self._verdict = rest[0]
             case "leaving":
-                self._verdict = rest[0]
-                if rest[1:]:
-                    chief.trouble(RAISED, ward.crashed(*rest[1:]), _LEAVING_TOGETHER)
+                self._verdict = "pass"
+                if rest:
+                    chief.trouble(LEFT, ward.crashed(*rest), _LEAVING_TOGETHER)
                 self._finish()
             case "raised":
                 chief.trouble(RAISED, ward.crashed(*rest))
             case "refused":
                 chief.trouble(RAISED, Ending(refusal=rest[0]))
             case "abandoned":
-                here = ward.on_board(ward.process)
-                chief.trouble(RAISED, Ending(finding=replace(rest[0], host=rest[0].host or here.host)))
-
-    def _from_hydra(self) -> None:
-        if self._hydra and not self._hydra.from_launcher(self._ledger):
-            self.loop.forget(self._hydra.launcher.fileno())
-
-    def _to_hydra(self) -> None:
-        if self._hydra and self._hydra.rank:
-            code = self._hydra.from_rank()
-            if code is None:
-                self.loop.forget(self._hydra.rank.fileno())
-            elif code:
-                self._mourned = True
-                self._chief.trouble(DEATH, self._ward.crashed(f"called MPI_Abort({code})", "MPI_Abort", ""))
+                host = rest[0].host or ward.on_board(ward.process).host
+                chief.trouble(RAISED, Ending(finding=replace(rest[0], host=host)))
 
     def _obey(self, name: str, *rest: Any) -> None:
         """An order to this watcher and all below it."""
@@ -192,29 +177,29 @@ class Watcher:
         self._tree.tell_below(name, *rest, latecomers=name in ("halt", "end"))
         match name:
             case "where":
-                self._chief.hear("answer", ward.process, ward.sightings())
+                self._chief.answer(name, ward.sightings())
             case "stack" if ward.process in rest[0]:
-                self._chief.hear("answer", ward.process, ward.stack())
+                self._chief.answer(name, ward.stack())
             case "halt":
                 self._halted = True
-                if ward.child:
-                    ward.kill()
+                ward.halt()
+            case "tidy":
+                ward.tidy()
+                self._chief.answer(name, None)
             case "end":
                 self._code = rest[0]
 
     def _on_loss(self, processes: set[int] | None) -> None:
-        if self._code is not None:
-            return
-        if processes is None:
-            self._cut_off = True
-            self._obey("end", exit_code("crash"))
-        else:
+        if processes:
             lost = self._ward.on_board(min(processes))
-            self._chief.trouble(
-                DEATH, Ending(finding=crash(lost, "was lost with its watcher", "a lost watcher"))
-            )
+            self._on_ending(Ending(finding=crash(lost, "was lost with its watcher", "a lost watcher")))
+        elif self._code is None:
+            self._cut_off = True
+            self._obey("halt")
+            self._obey("end", exit_code("crash"))
 
     def _conclude(self, ending: Ending) -> None:
+        """Launchers kill a job soon after its first process fails, so none ends before all is done."""
         ward, tree = self._ward, self._tree
         self._chief.closed = True
         if not ending.verdict:
@@ -225,10 +210,13 @@ class Watcher:
                 if self._code is not None:
                     return
             self._cut_off = len(tree.processes) < ward.processes
+        code = exit_code("crash")
         try:
-            self._code = self._scribe.conclude(ending)
+            code = (self._scribe or Crier()).conclude(ending)
+            if code or not ending.verdict:
+                self._chief.survey(tree.processes, _TIDYING, "tidy")
         finally:
-            self._obey("end", exit_code("crash") if self._code is None else self._code)
+            self._obey("end", code)
 
     def _wait_for_latecomers(self) -> None:
         """All may be failing alike, and only one should say so: process 0's, which waits the shortest."""
@@ -239,24 +227,3 @@ class Watcher:
             tree.seek_leader()
         self._chief.pass_on()
         loop.run_until(lambda: self._code is not None or not tree.above, _CHIEF_SILENCE)
-
-    def _clean_up(self) -> None:
-        ward, code = self._ward, exit_code("crash") if self._code is None else self._code
-        self._tree.close()
-        released = ward.finished and not self._halted and not ward.child
-        if not ward.child:
-            if self._hydra and not released:
-                self._hydra.leave(code, take_all=False)
-            ward.link.send(None if released else code)
-            ward.await_exit(0 if released else _FAREWELL)
-        if not released:
-            ward.kill()
-            ward.await_exit()
-        self._ledger.clear()
-        if self._daemon:
-            self._daemon.stop()
-        if not ward.finished:
-            sweep()
-        if self._hydra and ward.child:
-            with suppress(OSError):
-                self._hydra.leave(code, take_all=self._cut_off and not ward.finished)
