@@ -34,8 +34,7 @@ _INTERRUPT_SECONDS = 0.7
 _EXIT_SECONDS = 10.0
 _TERMINATE_SECONDS = 3.0
 
-# Hydra must leave the watchers alive to say which process was lost.
-_FLAGS = {"mpich": ["-disable-auto-cleanup"]}
+# Or Open MPI would explain at length that the ranks did not finalise.
 _QUIET = {"OMPI_MCA_orte_allowed_exit_without_sync": "1", "PRTE_MCA_prte_allowed_exit_without_sync": "1"}
 
 
@@ -77,7 +76,6 @@ class Launches:
         command = list(words)
         if self._launcher and self._processes:
             command = self._launcher.command(self._processes, words, exported)
-            command[1:1] = _FLAGS.get(self._launcher.kind, [])
         try:
             # In a session of its own, so that Ctrl-C comes here alone.
             launcher = subprocess.Popen(

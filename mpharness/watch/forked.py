@@ -40,6 +40,7 @@ def run_watched(work: Callable[[Post], Verdict], timeout: float, open_scribe: Op
             # MPICH's MPI_Abort then stops this process where it is, and leaves the job to the watchers.
             os.environ.setdefault("MPIR_CVAR_COREDUMP_ON_ABORT", "1")
             if pmi is not None:
+                os.dup(pmi)  # Kept open, so that the launcher sees a killed watcher later than its peers do.
                 os.dup2(relayed.fileno(), pmi)
             for unused in (watchers, relay, relayed):
                 unused.close()

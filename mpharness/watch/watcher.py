@@ -31,8 +31,7 @@ class Watcher:
     def __init__(self, ward: Ward, open_scribe: OpenScribe) -> None:
         """Only process 0's watcher calls `open_scribe`."""
         self._ward, self._open_scribe = ward, open_scribe
-        # MPICH's launcher sends SIGUSR1 to tell of a dead process.
-        self.loop = Loop((*INTERRUPTS, signal.SIGCHLD, signal.SIGUSR1), self._on_signal)
+        self.loop = Loop((*INTERRUPTS, signal.SIGCHLD), self._on_signal)
         self._tree = Tree(self.loop, ward.process, self._from_below, self._obey, self._on_loss)
         self._chief: Chief = Chief(self.loop, self._tree, ward, self._obey)
         self._scribe: Scribe | None = None
@@ -192,7 +191,8 @@ class Watcher:
     def _on_loss(self, processes: set[int] | None) -> None:
         if processes:
             lost = self._ward.on_board(min(processes))
-            self._on_ending(Ending(finding=crash(lost, "was lost with its watcher", "a lost watcher")))
+            # At once, since the launcher has seen this too.
+            self._chief.trouble(DEATH, Ending(finding=crash(lost, "was lost with its watcher", "a lost watcher")), 0)
         elif self._code is None:
             self._cut_off = True
             self._obey("halt")
