@@ -123,10 +123,13 @@ class ReducedPalette(Palette):
         super().__init__()
         self.recipe, dtype = recipe, recipe.dtype
         self._layout = layout(dtype.width, recipe.columns)
+        # These probes ask whether the order of the ranks matters. Unshuffled, n elements in a row try all n.
+        if about_order := recipe.data in ("nan", "zeros"):
+            self._layout = np.arange(len(self._layout)) % recipe.columns
         self._inputs: dict[int, Pattern] = {}
         low, slack = np.ascontiguousarray(answers.T)
-        # Ranks are compared with each other only where there is slack, and these probes are about that.
-        if recipe.data in ("nan", "zeros") or is_open(recipe, low, slack):
+        # Ranks are compared with each other only where there is slack, and in those probes they may differ.
+        if about_order or is_open(recipe, low, slack):
             self._expected = self._spread(low, slack)
         else:
             self._expected = self._spread(to_ordered(dtype, low))

@@ -91,3 +91,8 @@ def test_zeros(name, op):
     assert seen(lambda values: by_sign.reduce(bits_of(values))) == ("puts -0 below +0", False)
     assert seen(comparing(op)) == ("gives either, by the order of the ranks", False)
     assert seen(lambda values: np.ones_like(values[0]))[1]
+
+
+def test_a_short_buffer_has_the_nan_at_every_rank():
+    inputs = typed("float32", filled(palette_of("float32", "max", "nan", 7), 7, KEY, 7))
+    assert np.isnan(inputs).sum(1).tolist() == [1] * 7
