@@ -19,15 +19,20 @@ def _shown(value: object) -> object:
     return value
 
 
-def write_html(file: TextIO, tally: Tally) -> None:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("mpharness.report"),
+def templates(*packages: str) -> jinja2.Environment:
+    """This package's, and those of any others. Whatever they print stays text."""
+    return jinja2.Environment(
+        loader=jinja2.ChoiceLoader([jinja2.PackageLoader(name) for name in ("mpharness.report", *packages)]),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         finalize=_shown,
         trim_blocks=True,
         lstrip_blocks=True,
     )
+
+
+def write_html(file: TextIO, tally: Tally) -> None:
+    environment = templates()
     environment.globals.update(charts=charts, describe=describe, words=words, tally=tally, most=_MOST)
     environment.globals["timing_table"] = bench.table
     environment.filters["number"] = "{:,}".format

@@ -10,15 +10,15 @@ from pathlib import Path
 
 import pytest
 
-from tests.jobs import ROOT, mpi, run
+from tests.jobs import ROOT, missing, mpi, run
 
 WITH_SLURM = Path(__file__).with_name("with_slurm.sh")
-NAMESPACES = ("unshare", "--net", "--uts", "--pid", "--fork", "--kill-child", "--mount-proc")
+NAMESPACES = ("unshare", "--net", "--uts", "--ipc", "--pid", "--fork", "--kill-child", "--mount-proc")
 
 
 def tool(name):
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    return shutil.which(name, path=path) or pytest.skip(f"{name} is not installed")
+    return shutil.which(name, path=path) or missing(name)
 
 
 def test_the_scripts_pass_shellcheck():

@@ -113,8 +113,8 @@ def judge(job: Job, ending: Ending | None, run: Run | None) -> tuple[Status, str
     if run is None:
         return "failed", f"exit code {ending.code}, and no results"
     if run.verdict == "nothing-checked" and ending.code == exit_code(run.verdict):
-        if run.counts["disabled"]:
-            return "disabled", "every case that it could run is disabled"
+        if run.counts["disabled"] and not run.counts["skipped"]:
+            return "disabled", "all its cases are disabled"
         return "skipped" if job.optional else "unchecked", f"checked nothing: {run.summary}"
     if run.verdict == "pass":
         return (

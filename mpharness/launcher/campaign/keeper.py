@@ -20,6 +20,8 @@ from typing import Literal, NamedTuple
 import psutil
 
 from mpharness.launcher.campaign.log import Log
+from mpharness.watch import litter
+from mpharness.watch.procfs import mapped_files
 
 _PR_SET_CHILD_SUBREAPER = 36
 _CANNOT_START = 127
@@ -51,6 +53,7 @@ class Keeper:
     def __init__(self, log: Log) -> None:
         self._log = log
         self._stopped = False
+        self._memory: set[str] = set()
         self._selector = selectors.DefaultSelector()
         self._selector.register(sys.stdin, selectors.EVENT_READ, self._stop)
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1), 0, 0, 0)
@@ -79,6 +82,9 @@ class Keeper:
             self._wait(lambda: self._stopped or self._leader_ended(), order.timeout)
             cause: Literal["exit", "timeout", "stop"]
             cause = "stop" if self._stopped else "exit" if self._leader_ended() else "timeout"
+            # Even reading about a process can block when it is stuck in a driver.
+            signal.alarm(int(min(order.grace + 2 * _KILL_WAIT, 1e9)))
+            self._survey()
             # The command hears first, and alone: mpirun and mpharness end their own processes and report.
             self._leader.terminate()
             self._wait(self._leader_ended, order.grace)
@@ -91,6 +97,8 @@ class Keeper:
             while (survivors := self._signal_all(signal.SIGKILL)) and time.monotonic() < deadline:
                 time.sleep(0.02)
         self._all_ended()
+        for name in self._memory:
+            litter.remove("memory", name)
         self._wait(lambda: output not in self._selector.get_map(), _LINGER)
         return Ending(cause, self._leader.poll(), strays if cause == "exit" else 0, survivors)
 
@@ -127,11 +135,16 @@ class Keeper:
             return True
         return False
 
+    def _survey(self) -> list[psutil.Process]:
+        """The tree. Its shared memory is noted, since MPI and NCCL cannot remove theirs when killed."""
+        tree = [] if self._all_ended() else psutil.Process().children(recursive=True)
+        for process in tree:
+            self._memory.update(litter.library_memory(mapped_files(process.pid)))
+        return tree
+
     def _signal_all(self, number: int) -> int:
         """Returns how many there were."""
-        if self._all_ended():
-            return 0
-        tree = psutil.Process().children(recursive=True)
+        tree = self._survey()
         for process in tree:
             with suppress(psutil.Error):
                 process.send_signal(number)

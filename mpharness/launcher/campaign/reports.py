@@ -13,7 +13,7 @@ from mpharness.launcher.campaign.outcome import KINDS, Attempt, Outcome, Results
 from mpharness.report.files import Target
 from mpharness.report.journal import FORMAT
 from mpharness.report.junit import Entry, write_junit
-from mpharness.report.words import duration, printable
+from mpharness.report.words import duration
 from mpharness.spec.findings import Finding
 
 
@@ -113,19 +113,12 @@ def _entry(results: Results, outcome: Outcome) -> Entry:
 
 def write_html(file: TextIO, results: Results, folder: Path) -> None:
     """`folder` is where the page lies, and its links to the logs start from."""
-    import jinja2
+    from mpharness.report.html_report import templates
 
     def link(path: Path) -> str:
         return quote(os.fsencode(os.path.relpath(path, folder)))
 
-    packages = (__package__, "mpharness.report")
-    environment = jinja2.Environment(
-        loader=jinja2.ChoiceLoader([jinja2.PackageLoader(package) for package in packages]),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        finalize=lambda value: printable(value) if isinstance(value, str) else value,
-    )
-    template = environment.get_template("campaign.html")
+    template = templates("mpharness.launcher.campaign").get_template("campaign.html")
     file.writelines(template.generate(results=results, summary=summary, duration=duration, link=link))
 
 

@@ -23,7 +23,7 @@ def examine(backend: str, library: str | None, deadline: float) -> Iterator[Chec
         yield machine.python()
         yield from machine.packages(children)
         yield from mpi.examine(children)
-        yield from (_weighed(check, backend, library) for check in gpu.examine(children, library))
+        yield from (_weighed(check, backend.lower(), library) for check in gpu.examine(children, library))
         yield machine.shared_memory()
         yield machine.queues(children)
         yield from machine.infiniband()

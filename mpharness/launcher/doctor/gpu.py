@@ -1,15 +1,14 @@
 """The GPUs, their driver, CuPy and NCCL."""
 
-import os
 from collections import Counter
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 from mpharness.launcher.doctor import probes
 from mpharness.launcher.doctor.check import Check, Status
 from mpharness.launcher.doctor.child import Children, Failed
 from mpharness.launcher.doctor.machine import PIP, version_of
+from mpharness.watch.gpus import has_gpu, has_rocm
 
 _CUPY_BUILDS = ("cupy", "cupy-cuda11x", "cupy-cuda12x", "cupy-cuda13x", "amd-cupy")
 _OLDEST_CUDA, _NEWEST_CUDA = 12, 13
@@ -46,13 +45,13 @@ def examine(children: Children, library: str | None) -> Iterator[Check]:
 
 def _devices(found: dict[str, Any]) -> Iterator[Check]:
     if "no_driver" in found:
-        if any(Path("/dev").glob("nvidia[0-9]*")):
+        if has_gpu():
             fix = "Reboot after a driver upgrade. A container needs NVIDIA_DRIVER_CAPABILITIES=all"
             yield Check(
                 "GPUs", "problem", f"/dev has some, but their driver fails: {found['no_driver']}", fix
             )
-        elif os.path.exists("/dev/kfd"):
-            yield Check("GPUs", "untried", "there is an AMD driver, and only NVIDIA's GPUs are examined")
+        elif has_rocm():
+            yield Check("GPUs", "untried", "there is an AMD GPU, but only NVIDIA's GPUs are examined")
         else:
             fix = "If there should be some: install the driver, or start the container with --gpus all"
             yield Check("GPUs", "absent", f"no NVIDIA driver ({found['no_driver']})", fix)

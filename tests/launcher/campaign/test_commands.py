@@ -1,6 +1,8 @@
 """Campaigns whose jobs are plain commands."""
 
 import json
+import os
+import re
 import signal
 from xml.etree import ElementTree
 
@@ -115,6 +117,21 @@ def test_a_signal_ends_every_process(tmp_path, number):
         assert processes_of(tmp_path) == []
         assert (ran.code, ran.report["verdict"]) == (128 + number, "interrupted")
         assert statuses(ran) == {"first": "interrupted", "last": "not_run"}
+
+
+def test_a_job_that_is_ended_leaves_no_shared_memory(tmp_path):
+    (tmp_path / "stuck.py").write_text(
+        "import os, shutil, time; from mpi4py import MPI; MPI.COMM_WORLD.barrier()\n"
+        "shutil.copyfile('/proc/self/maps', f'.{os.getpid()}'); os.rename(f'.{os.getpid()}', 'maps')\n"
+        "time.sleep(600)"
+    )
+    with started(tmp_path, job("a", '"python stuck.py"', "processes = 2")) as process:
+        wait_for((tmp_path / "maps").exists)
+        process.terminate()
+        finished(tmp_path, process)
+    mapped = re.findall(r"/dev/shm/\S+", (tmp_path / "maps").read_text())
+    assert mapped
+    assert not any(map(os.path.exists, mapped))
 
 
 @pytest.mark.parametrize("under", ["default", "openmpi", "debian"])
