@@ -9,8 +9,7 @@ from contextlib import contextmanager
 import numpy as np
 from mpi4py import MPI
 
-from mpharness.backends.base import Backend
-from mpharness.spec.contract import Contract
+from mpharness import Backend, Contract
 
 OPS = {"sum": np.add, "prod": np.multiply, "min": np.minimum, "max": np.maximum}
 

@@ -5,5 +5,33 @@ under test. A *palette* gives each rank its input values, and says which answers
 fills guarded buffers from the palette, has the backend make the call, and checks every byte. What is
 wrong becomes a *finding*. Findings go into the *journal*, of which every report is a view.
 
-Importing this package starts neither MPI nor CUDA.
+Importing this package loads neither NumPy, MPI nor CUDA. Each name is loaded when it is first used.
 """
+
+_HOMES = {
+    "api.results": ("CaseResult", "CheckFailed", "Result"),
+    "api.session": ("Session", "check", "open_session"),
+    "backends.base": ("Backend", "Call", "Context"),
+    "spec.arithmetic": ("Arithmetic",),
+    "spec.cases": ("Case",),
+    "spec.contract": ("Contract",),
+    "spec.errors": ("LibraryError", "Unsupported", "UsageError"),
+    "spec.findings": ("Finding",),
+    "spec.records": ("Library",),
+}
+
+__all__ = sorted(name for names in _HOMES.values() for name in names)
+
+
+def __getattr__(name: str) -> object:
+    from importlib import import_module
+
+    for home, names in _HOMES.items():
+        if name in names:
+            globals()[name] = value = getattr(import_module(f"{__name__}.{home}"), name)
+            return value
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -57,7 +57,7 @@ def _built_in(name: str, target: str) -> type[Backend]:
     try:
         kind: type[Backend] = getattr(import_module(module), attribute)
     except (ImportError, OSError) as error:
-        if (missing := getattr(error, "name", None)) in _REMEDIES:
+        if (missing := str(getattr(error, "name", "")).partition(".")[0]) in _REMEDIES:
             require(missing, f"the backend {name}")
         raise UsageError(f"cannot load the backend {name}: {' '.join(str(error).split())}") from None
     return kind

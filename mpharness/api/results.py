@@ -1,0 +1,101 @@
+"""How some cases went, as data that is the same in every process."""
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+from mpharness.report.describe import fact_lines
+from mpharness.report.tally import Tally
+from mpharness.report.words import listed
+from mpharness.spec.cases import Case
+from mpharness.spec.findings import Finding, Verdict, verdict_of
+from mpharness.spec.records import Library, Trait
+
+_SHOWN = 5
+
+
+class CheckFailed(AssertionError):
+    """Something failed, or nothing was checked."""
+
+
+class CaseResult(NamedTuple):
+    case: Case
+    id: str
+    status: Literal["passed", "failed", "skipped", "disabled"]
+    reason: str = ""
+    """Why it was skipped or disabled."""
+    findings: tuple[Finding, ...] = ()
+    """Notes included."""
+
+
+def finding_text(finding: Finding) -> str:
+    return "\n".join([finding.kind, *(f"  {line}" for line in fact_lines(finding, Tally()))])
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Result:
+    """It is true only if it passed."""
+
+    library: Library
+    cases: tuple[CaseResult, ...]
+    set_up: tuple[Finding, ...] = ()
+    """Notes on how the processes differ, which belong to no case."""
+    profile: frozenset[Trait] = frozenset()
+    """What the library was seen to do where it promises nothing."""
+    strict: bool = False
+
+    @cached_property
+    def findings(self) -> tuple[Finding, ...]:
+        """The failures. Under `strict`, notes are among them."""
+        return tuple(found for found in self._everything() if self.strict or not found.note)
+
+    @cached_property
+    def notes(self) -> tuple[Finding, ...]:
+        return tuple(found for found in self._everything() if found.note)
+
+    def _everything(self) -> tuple[Finding, ...]:
+        return (*self.set_up, *(found for case in self.cases for found in case.findings))
+
+    @property
+    def counts(self) -> dict[str, int]:
+        counted = Counter(case.status for case in self.cases)
+        return {status: counted[status] for status in ("passed", "failed", "skipped", "disabled")}
+
+    @property
+    def verdict(self) -> Verdict:
+        counts = self.counts
+        return verdict_of({found.kind for found in self.findings}, counts["passed"] + counts["failed"])
+
+    @property
+    def passed(self) -> bool:
+        return self.verdict == "pass"
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+    def assert_passed(self) -> None:
+        __tracebackhide__ = True
+        if not self.passed:
+            raise CheckFailed(str(self))
+
+    def __repr__(self) -> str:
+        return f"<Result {self._headline()}>"
+
+    def __str__(self) -> str:
+        """The verdict, and the first finding of each of the first few causes."""
+        examples: dict[tuple[str, str], Finding] = {}
+        for finding in self.findings:
+            examples.setdefault((finding.kind, finding.cause), finding)
+        shown = list(examples.values())[:_SHOWN]
+        lines = [self._headline(), *map(finding_text, shown)]
+        if len(self.findings) > len(shown):
+            lines.append(f"and {len(self.findings) - len(shown):,} more in `findings`")
+        if self.verdict == "nothing-checked":
+            reasons = dict.fromkeys(case.reason for case in self.cases)
+            lines.append(f"Nothing was checked: {listed(reasons, _SHOWN) or 'no case was selected'}.")
+        return "\n".join(lines)
+
+    def _headline(self) -> str:
+        counts = ", ".join(f"{n:,} {status}" for status, n in self.counts.items() if n or status == "passed")
+        return f"{self.verdict.upper()}: {f'{self.library.name} {self.library.version}'.strip()}: {counts}"
