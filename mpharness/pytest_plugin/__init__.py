@@ -1,0 +1,96 @@
+"""The pytest plug-in: its options, markers and fixtures.
+
+Every pytest run imports this module, so it imports the rest of mpharness only once a run asks for them.
+"""
+
+from argparse import SUPPRESS
+from collections.abc import Callable, Generator, Iterator
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from mpharness.pytest_plugin.suites import suite_tests as suite_tests
+
+if TYPE_CHECKING:
+    from mpi4py.MPI import Intracomm
+
+    from mpharness.api.session import Session
+
+_SETTINGS = {
+    "backend": ("NAME", "auto", "the library under test, as for `mpharness --backend`"),
+    "library": ("PATH", "", "the libnccl or librccl to test"),
+    "gpus-per-process": ("N", "1", "ranks that each process owns"),
+    "seed": ("N", "0", "the seed of the data"),
+    "timeout": ("SECONDS", "60", "how long a test may make no progress before the run ends as a hang"),
+    "grace": ("SECONDS", "5", "how long a rank that has failed waits for the others before the run ends"),
+}
+_MARKERS = (
+    "mpharness_processes(*numbers): run the test at each number of processes, by default 2, 4 and 8",
+    "mpharness_cases(**axes): run the test for each selected case, which it takes as `mpharness_case`",
+    "mpharness_leaks: repeat the test, and fail it on what grows or is left behind",
+    "mpharness_timeout(seconds): let the test take this long, if that is above --mpharness-timeout",
+)
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("mpharness", "collective libraries (mpharness)")
+    group.addoption(
+        "--mpharness",
+        action="store_true",
+        help="keep the processes of an mpirun together, as --with-mpi does, without pytest-mpi",
+    )
+    for name, (metavar, default, text) in _SETTINGS.items():
+        shown = f"{text} (default: {default})" if default else text
+        group.addoption(f"--mpharness-{name}", metavar=metavar, help=shown)
+        parser.addini(f"mpharness_{name.replace('-', '_')}", text, default=default)
+    group.addoption("--mpharness-errand", help=SUPPRESS)
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    for marker in _MARKERS:
+        config.addinivalue_line("markers", marker)
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_cmdline_main(config: pytest.Config) -> Generator[None, Any, Any]:
+    asked = any(config.getoption(name, False) for name in ("mpharness", "with_mpi", "only_mpi"))
+    if not asked or config.pluginmanager.is_blocked("mpharness"):
+        return (yield)
+    from mpharness.pytest_plugin.together import run_together
+
+    return (yield from run_together(config))
+
+
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    if any(mark.name.startswith("mpharness_") for mark in metafunc.definition.iter_markers()):
+        from mpharness.pytest_plugin.markers import parametrise
+
+        parametrise(metafunc)
+
+
+@pytest.fixture(scope="session")
+def mpharness_session(request: pytest.FixtureRequest) -> "Session":
+    """The run's one `mpharness.Session`, on the backend that --mpharness-backend names."""
+    from mpharness.pytest_plugin.sessions import session_of
+
+    return session_of(request.config)
+
+
+@pytest.fixture
+def mpharness_comm(request: pytest.FixtureRequest, mpharness_session: "Session") -> Iterator["Intracomm"]:
+    """An mpi4py communicator of all processes, which no other test has used."""
+    mpharness_session.barrier()
+    comm, failures = mpharness_session.comm.Dup(), request.session.testsfailed
+    yield comm
+    from mpharness.pytest_plugin.sessions import JOB
+
+    # MPI would give a later communicator its context, and with it the messages that a broken test left.
+    job = request.config.stash.get(JOB, None)
+    if comm and request.session.testsfailed == failures and not (job and job.uneven):
+        comm.Free()
+
+
+@pytest.fixture(scope="session")
+def mpharness_barrier(mpharness_session: "Session") -> Callable[[], None]:
+    """Call it to wait for all processes. If one has left the test instead, the others leave too."""
+    return mpharness_session.barrier
