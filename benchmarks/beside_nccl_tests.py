@@ -19,7 +19,7 @@ SWEEP = ("-b", "128", "-e", "32M", "-f", "8", "-d", "all", "-o", "all")
 def sharing(args):
     """The environment in which nccl-tests shares one GPU as mpharness does."""
     folder = mps.folder_for(new_job())
-    daemon = mps.Daemon(folder)
+    daemon = mps.Daemon(folder, os.getpid())
     if daemon.error:
         raise SystemExit(daemon.error)
     paths = [str(Path(args.library).parent)] if args.library else []

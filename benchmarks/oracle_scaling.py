@@ -8,6 +8,7 @@ import time
 import tracemalloc
 from typing import NamedTuple
 
+from benchmarks.common import show
 from mpharness.oracle.recipe import COLUMNS
 from mpharness.run.palettes import Palettes
 from mpharness.spec.arithmetic import Arithmetic
@@ -77,7 +78,6 @@ def measure(sizes: tuple[int, ...] = SIZES, repeats: int = 3) -> list[Cost]:
     return costs
 
 
-if __name__ == "__main__":
-    print(f"{'ranks':>6}  {'ms a palette':>12}  {f'MiB for all {len(CALLS)}':>16}")
-    for cost in measure():
-        print(f"{cost.ranks:6}  {cost.milliseconds:12.2f}  {cost.mebibytes:16.1f}")
+def main() -> None:
+    columns = "ranks", "ms a palette", f"MiB for all {len(CALLS)}"
+    show("The oracle in one process, with simulated ranks", columns, *measure())
