@@ -215,7 +215,7 @@ def _probed(checked: Checked, wrong: Wrong) -> tuple[list[Trait], Finding | None
         f"{topic}: the library {behaviour}. {note.wrong} of {note.checked} elements differ: "
         f"[{note.index}] is {note.actual}, where most libraries give {note.expected}"
     )
-    trait = Trait(topic=topic, behaviour=behaviour, scope=f"{call.op} of {call.dtype}")
+    trait = Trait(topic=topic, behaviour=behaviour, scope=f"{call.op} of {call.elements} {call.dtype}")
     return [trait], replace(note, message=message, note=True, cause=f"{topic}: {behaviour}")
 
 

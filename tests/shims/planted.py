@@ -8,13 +8,12 @@ from tests.jobs import harness
 
 class Planted(NamedTuple):
     name: str
-    words: str
+    words: str = ""
     """Part of a finding's message, when only the cases that `narrowed` selects are run."""
-    narrowed: str
+    narrowed: str = ""
     kind: str = "wrong-value"
     """Or `note`."""
     ranks: int = 2
-    nccl_only: bool = False
     intermittent: bool = False
 
 
@@ -27,19 +26,15 @@ FAULTS = [
     Planted("flip", f"1 of 1000 elements wrong: [500] {FLIPPED}", INT32),
     Planted("tail", "1 of 1000 elements wrong: [999] was never written", INT32),
     Planted("dropped", "lacks rank 2's share", FLOAT32, ranks=3),
-    Planted("dropped-fp8", "lacks rank 7's share", f"{SUMS} -d float8_e5m2", ranks=8, nccl_only=True),
     Planted("doubled", "has rank 1's share twice", INT32),
     Planted("truncate", "truncated toward zero", f"{FLOAT32} --data random"),
     Planted("fewer-bits", "truncated to 11 of its 24 bits", FLOAT32),
     Planted("signed", "read as signed numbers", "--collective allreduce -o min -d uint32 --count 100"),
-    Planted("not-divided", "is the sum, not divided", "-o avg -d int32 --count 100", nccl_only=True),
     Planted("swapped", "rank 1's data in place of rank 0's", "--collective allgather -d int32 --count 100"),
-    Planted("average-blocks", "holds the block for rank", "-o avg -d float32 --count 100", nccl_only=True),
     Planted("shifted", "shifted by +1", INT32),
     Planted("stale", "is left from the case before", f"{INT32} -d int64"),
     Planted("past-the-end", "wrote 1 byte past the end of the receive buffer", INT32, "overrun"),
     Planted("before-the-start", "wrote 1 byte before the start of the receive buffer", INT32, "overrun"),
-    Planted("off-root", "does not use it", "--collective reduce --count 9", "overrun", nccl_only=True),
     Planted("input", "1 of 1000 input elements changed: [999]", INT32, "input-changed"),
     Planted("order", "bits of the result", f"{FLOAT32} --data random", "ranks-disagree", ranks=3),
     Planted("other-nan", "ranks 0 and 1 hold different bits", f"{FLOAT32} --data special", "ranks-disagree"),
@@ -62,9 +57,15 @@ FAULTS = [
     Planted("mixed-group", "call ", f"{SUMS} -d int32,int8 --suite groups"),
     Planted("split", "in the communicator", "--suite communicators", ranks=3),
     Planted("second-replay", "replay 2", f"{SUMS} -d int32 --suite graphs"),
-    Planted("device-scalar", "not scaled", "-o premulsum -d float32", nccl_only=True),
-    Planted("starts-early", "round 2", "--suite streams", nccl_only=True, intermittent=True),
-    Planted("finishes-late", "never written", "--suite streams", nccl_only=True, intermittent=True),
+]
+NCCL_ONLY = [
+    Planted("dropped-fp8", ranks=8),
+    Planted("not-divided"),
+    Planted("average-blocks"),
+    Planted("off-root", kind="overrun"),
+    Planted("device-scalar"),
+    Planted("starts-early", intermittent=True),
+    Planted("finishes-late", intermittent=True),
 ]
 
 

@@ -1,0 +1,87 @@
+"""Findings for one rank's buffers, filled and checked as a trial does it, with no library in between."""
+
+import pytest
+
+from mpharness.memory.host import HostMemory
+from mpharness.memory.layout import lay_out, spans
+from mpharness.oracle.palette import MovedPalette, guard_pattern
+from mpharness.run.judge import disagreement, judge
+from mpharness.run.ledger import Checked, Seen
+from mpharness.run.seats import Communicator, Member, Seat
+from mpharness.spec.ids import parse_id
+
+KEY = 0x9E3779B97F4A7C15
+
+
+def findings(case_id, spoil, *, size=4, name="", number=0, calls=1, iteration=0):
+    """`spoil` gets the region's bytes and the layout of rank 1, after a right call."""
+    call, memory, palette = parse_id(case_id), HostMemory(), MovedPalette(4, 0)
+    seat = Seat(5, memory, memory.allocate(1 << 20))
+    layout = lay_out(call, 1, size, seat.arena, 0, False)
+    fills, checks = spans(layout, palette, guard_pattern(0), KEY, reduces=False, result_first=False)
+    memory.fill([*fills, *checks])
+    spoil(seat.arena.array, layout)
+    memory.check(checks)
+    comm, member = Communicator(name, size, []), Member(1, seat, None)
+    checked = Checked(call, number, calls, iteration, KEY, comm, member, layout, palette, checks)
+    return list(judge([Seen(0, checked, memory.collect().wrong)], "node"))
+
+
+def test_counts_and_places_are_of_the_whole_buffer():
+    def spoil(raw, layout):
+        layout.recv.array[250:] = 0
+
+    (found,) = findings("allgather-int32-100-outofplace", spoil)
+    assert found.message == "150 of 400 elements wrong (the tail, [250] to [399]): [250] is zero"
+    assert (found.index, found.actual, found.wrong, found.checked) == (250, "0", 150, 400)
+    assert (sum(found.histogram[:20]), sum(found.histogram[20:])) == (0, 150)
+    assert found.detail == "in 2 of 4 blocks, first in that from rank 2"
+
+
+def test_the_message_says_which_communicator_replay_and_call():
+    def spoil(raw, layout):
+        layout.recv.array[7] ^= 1 << 9
+
+    (found,) = findings("broadcast-int32-9-inplace-graph4", spoil, name="odd", number=2, calls=5, iteration=1)
+    assert found.message == (
+        "as rank 1 of 4 in the communicator 'odd', replay 2, call 3 of 5 (broadcast int32): "
+        "1 of 9 elements wrong: [7] has bit 9 flipped"
+    )
+    assert (found.rank, found.host, found.cause, found.bits) == (5, "node", "one flipped bit", 1 << 9)
+
+
+@pytest.mark.parametrize(
+    ("start", "stop", "message"),
+    [
+        (40, 52, "wrote 12 bytes past the end of the send buffer"),
+        (48, 52, "wrote 4 bytes at a distance of 9 to 12 bytes past the end of the send buffer"),
+        (40, 296, "wrote 256 bytes or more past the end of the send buffer: 256 bytes of the guard changed"),
+        (-3, 0, "wrote 3 bytes before the start of the send buffer"),
+        (4, 8, "1 of 10 input elements changed: [1] is zero"),
+    ],
+)
+def test_stray_writes(start, stop, message):
+    def spoil(raw, layout):
+        raw[layout.send.start + start : layout.send.start + stop] = 0
+
+    assert [found.message for found in findings("sendrecv-int32-10-outofplace", spoil)] == [message]
+
+
+def test_a_result_in_the_wrong_buffer():
+    def spoil(raw, layout):
+        layout.send.array[:], layout.recv.array[:] = layout.recv.array.copy(), layout.send.array.copy()
+
+    assert [found.message for found in findings("sendrecv-int32-10-outofplace", spoil)] == [
+        "10 of 10 elements wrong: [0] holds this rank's own input",
+        "10 of 10 input elements changed: [0] holds the call's result",
+    ]
+
+
+def test_the_odd_rank_is_named_only_against_a_majority():
+    case = parse_id("allreduce-sum-float32-9-inplace-random")
+    found = disagreement(case, {1: (1, 0), 2: (7, 1)}, promised=True)
+    assert (found.rank, found.note) == (0, False)
+    assert found.message == "rank 0 holds other bits of the result than rank 1 and 6 more"
+    found = disagreement(case, {1: (1, 0), 2: (1, 1)}, promised=False)
+    assert found.note
+    assert "no majority" in found.message
