@@ -1,0 +1,170 @@
+/* Plants the faults of faults.h, and some of streams and scalars, in the libnccl at the path REAL.
+ *
+ * It is linked against that library too, so whatever it does not define is found there. Edits are kernels on
+ * the call's stream, so they keep its order and become part of a graph. All ranks must be on one GPU. */
+#include <cuda_runtime.h>
+#include <dlfcn.h>
+
+#include "faults.h"
+
+#define REALLY(function) \
+  static const auto really = (decltype(&function))dlsym(dlopen(REAL, RTLD_NOW), #function)
+
+struct UniqueId {
+  char bytes[128];
+};
+
+extern "C" {
+int ncclCommCount(void *comm, int *size);
+int ncclCommUserRank(void *comm, int *rank);
+}
+
+static thread_local int depth;
+static thread_local pending *group;
+static int world;
+static cudaStream_t sides[SLOTS];
+static cudaEvent_t events[SLOTS];
+
+static __global__ void edit_all(edit edit) {
+  for (size_t at = blockIdx.x * blockDim.x + threadIdx.x; at < edit.count; at += gridDim.x * blockDim.x)
+    edit_one(edit, at);
+}
+
+static __global__ void dawdle() {
+  for (long long start = clock64(); clock64() - start < 500000;) {}
+}
+
+static void run(const call *call, edit edit) {
+  edit_all<<<edit.count > 4096 ? 16 : 1, 256, 0, (cudaStream_t)call->stream>>>(edit);
+}
+
+/* Loading a kernel or allocating may wait for a collective that is waiting for us, so both come first. */
+static void prepare() {
+  cudaFuncAttributes attributes;
+  cudaFuncGetAttributes(&attributes, edit_all);
+  cudaFuncGetAttributes(&attributes, dawdle);
+  if (cudaMalloc(&scratch, SCRATCH) || cudaMemset(scratch, 0, SCRATCH) || cudaDeviceSynchronize()) abort();
+  for (int at = 0; at < SLOTS; at++) cudaEventCreateWithFlags(events + at, cudaEventDisableTiming);
+}
+
+static cudaStream_t side_of(const call &call) {
+  cudaStream_t *side = sides + call.rank % SLOTS;
+  if (!*side) cudaStreamCreateWithFlags(side, cudaStreamNonBlocking);
+  return *side;
+}
+
+static void follow(const call &call, cudaStream_t first, cudaStream_t second) {
+  cudaEventRecord(events[call.rank % SLOTS], first);
+  cudaStreamWaitEvent(second, events[call.rank % SLOTS]);
+}
+
+static bool strays(const call &call, const char *fault) {
+  return planted(fault) && call.collective == ALLREDUCE && !call.recorded;
+}
+
+/* The stream on which the call is really made. */
+static cudaStream_t stream_of(const call &call) {
+  if (strays(call, "finishes-late")) {
+    follow(call, (cudaStream_t)call.stream, side_of(call));
+    dawdle<<<1, 1, 0, side_of(call)>>>();
+  }
+  return strays(call, "finishes-late") || strays(call, "starts-early") ? side_of(call) : (cudaStream_t)call.stream;
+}
+
+static void end_group() {
+  for (const call *each = group->calls; each < group->calls + group->count; each++)
+    if (strays(*each, "starts-early")) follow(*each, side_of(*each), (cudaStream_t)each->stream);
+  settle(group);
+}
+
+static call begin(int collective, const void *send, void *recv, size_t count, int type, int op, int root,
+                  void *comm, cudaStream_t stream) {
+  static const int widths[] = {1, 1, 4, 4, 8, 8, 2, 4, 8, 2, 1, 1};
+  call call = {};
+  cudaStreamCaptureStatus capturing = cudaStreamCaptureStatusNone;
+  cudaStreamIsCapturing(stream, &capturing);
+  call.collective = collective, call.op = op < OTHER_OP && op >= 0 ? op : OTHER_OP, call.root = root;
+  call.type = type == 2 ? INT32 : type == 3 ? UINT32 : type == 4 ? INT64 : type == 7 ? FLOAT32 : OTHER_TYPE;
+  if (type >= 10) call.type = FP8;
+  call.width = widths[type], call.count = count, call.send = (char *)send, call.recv = (char *)recv;
+  call.comm = comm, call.stream = stream, call.recorded = capturing != cudaStreamCaptureStatusNone;
+  ncclCommUserRank(comm, &call.rank);
+  ncclCommCount(comm, &call.size);
+  call.split = call.size < world;
+  if (!group) group = new pending();
+  place_in(group, &call);
+  before(&call);
+  return call;
+}
+
+static int finish(const call &call, int result) {
+  postpone(group, &call);
+  if (!depth) end_group();
+  return result;
+}
+
+#define BUFFERS const void *send, void *recv, size_t count, int type
+#define PLACE void *comm, cudaStream_t stream
+
+extern "C" {
+
+int ncclCommInitRank(void **comm, int size, UniqueId id, int rank) {
+  REALLY(ncclCommInitRank);
+  if (!scratch) world = size, prepare();
+  return really(comm, size, id, rank);
+}
+
+int ncclGroupStart() {
+  REALLY(ncclGroupStart);
+  depth++;
+  return really();
+}
+
+int ncclGroupEnd() {
+  REALLY(ncclGroupEnd);
+  int result = really();
+  if (!--depth && group) end_group();
+  return result;
+}
+
+int ncclAllGather(BUFFERS, PLACE) {
+  REALLY(ncclAllGather);
+  call call = begin(ALLGATHER, send, recv, count, type, OTHER_OP, 0, comm, stream);
+  return finish(call, really(send, recv, count, type, comm, stream));
+}
+
+int ncclAllReduce(BUFFERS, int op, PLACE) {
+  REALLY(ncclAllReduce);
+  static const auto gather = (decltype(&ncclAllGather))dlsym(dlopen(REAL, RTLD_NOW), "ncclAllGather");
+  call call = begin(ALLREDUCE, send, recv, count, type, op, 0, comm, stream);
+  if (refused(&call)) return 3; /* ncclInternalError */
+  if (call.gathered) return finish(call, gather(send, call.slot, count, type, comm, stream));
+  if (planted("not-divided") && op == AVG) op = SUM;
+  return finish(call, really(call.send, recv, count, call.type == INT32 ? 2 : type, op, comm, stream_of(call)));
+}
+
+int ncclReduce(BUFFERS, int op, int root, PLACE) {
+  REALLY(ncclReduce);
+  call call = begin(REDUCE, send, recv, count, type, op, root, comm, stream);
+  return finish(call, really(send, recv, count, type, op, root, comm, stream));
+}
+
+int ncclReduceScatter(BUFFERS, int op, PLACE) {
+  REALLY(ncclReduceScatter);
+  call call = begin(REDUCESCATTER, send, recv, count, type, op, 0, comm, stream);
+  return finish(call, really(call.send, recv, count, type, op, comm, stream));
+}
+
+int ncclBroadcast(BUFFERS, int root, PLACE) {
+  REALLY(ncclBroadcast);
+  call call = begin(BROADCAST, send, recv, count, type, OTHER_OP, root, comm, stream);
+  return finish(call, really(send, recv, count, type, root, comm, stream));
+}
+
+int ncclRedOpCreatePreMulSum(int *op, void *scalar, int type, int on_host, void *comm) {
+  REALLY(ncclRedOpCreatePreMulSum);
+  float one = 1;
+  if (planted("device-scalar") && !on_host && type == 7) return really(op, &one, type, 1, comm);
+  return really(op, scalar, type, on_host, comm);
+}
+}

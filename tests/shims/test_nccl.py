@@ -1,0 +1,79 @@
+"""Faults planted below the harness, in a library that wraps the libnccl that $NCCL_LIBRARY names."""
+
+import ctypes
+import os
+import shutil
+import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from tests.jobs import harness
+from tests.shims.planted import FAULTS, NCCL_ONLY, Planted, due, replay
+
+SIDE_BY_SIDE = max(len(os.sched_getaffinity(0)) * 3 // 4, 1)
+CONTROL = Planted("(none)", kind="pass")
+
+
+@pytest.fixture(scope="module")
+def shim(tmp_path_factory):
+    if not (os.environ.get("NCCL_LIBRARY") and shutil.which("nvcc")):
+        pytest.skip("needs nvcc, and NCCL_LIBRARY set to a libnccl 2.30 or later")
+    folder, real = tmp_path_factory.mktemp("nccl"), Path(os.environ["NCCL_LIBRARY"]).resolve()
+    (folder / "libnccl.so.2").symlink_to(real)
+    library = folder / "libplanted.so"
+    command = ["nvcc", "-O1", "-shared", "-Xcompiler", "-fPIC", f'-DREAL="{real}"', "-o", library]
+    command += ["-arch=native"] if os.path.exists("/dev/nvidiactl") else []
+    command += [Path(__file__).with_name("nccl.cu"), "-ldl", "-Xlinker"]
+    subprocess.run([*command, f"--no-as-needed,--disable-new-dtags,-rpath,{folder},{real}"], check=True)
+    return library
+
+
+def test_what_the_shim_does_not_define_is_the_real_librarys(shim):
+    ours, real = ctypes.CDLL(shim), ctypes.CDLL(os.environ["NCCL_LIBRARY"])
+    for name, same in (("ncclSend", True), ("ncclGetVersion", True), ("ncclAllReduce", False)):
+        addresses = {ctypes.cast(library[name], ctypes.c_void_p).value for library in (ours, real)}
+        assert (len(addresses) == 1) == same
+
+
+def try_fault(fault, shim):
+    """Whether all went as it must, a line of the table, and the output of the last job."""
+    first_gpu = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
+    env = {
+        "PLANTED_FAULT": fault.name,
+        "CUDA_VISIBLE_DEVICES": first_gpu,
+        "CUDA_DEVICE_MAX_CONNECTIONS": "32",
+    }
+    began = time.monotonic()
+    words = ("-x", "-g", fault.ranks, "--library", shim, "--timeout", 40)
+    job = harness(*words, processes=None, env=env, timeout=180)
+    line = f"{fault.name:20} exit {job.code} {time.monotonic() - began:3.0f} s"
+    if fault is CONTROL:
+        return job.code == 0, f"{line}  {job.output.splitlines()[-1]}", job.output
+    if not (found := due(fault, job)):
+        return False, f"{line}  MISSED", job.output
+    told = f"{found[0].get('smallest', found[0]['case'])}: {found[0]['message']}"
+    if fault.intermittent:
+        return True, f"{line}  caught            {told}", job.output
+    job = replay(found[0], env=env)
+    again = bool(due(fault, job))
+    return again, f"{line}  caught, {'replays ' if again else 'NO REPLAY'}  {told}", job.output
+
+
+@pytest.mark.gpu
+def test_the_plain_run_catches_every_fault_and_the_replays_reproduce_them(shim, capsys):
+    """Each job is one process with all its ranks on one GPU. PLANTED_FAULTS may list the only ones to try."""
+    named = os.environ.get("PLANTED_FAULTS")
+    faults = [
+        fault for fault in (CONTROL, *NCCL_ONLY, *FAULTS[::-1]) if not named or fault.name in named.split(",")
+    ]
+    faults.sort(key=lambda fault: fault.kind not in ("pass", "note"))  # These run to the end.
+    failed = []
+    with ThreadPoolExecutor(SIDE_BY_SIDE) as pool, capsys.disabled():
+        print()
+        for right, line, output in pool.map(lambda fault: try_fault(fault, shim), faults):
+            print(line[:190], flush=True)
+            failed += [] if right else [f"{line}\n{output[-1500:]}"]
+    assert not failed, "\n\n".join(failed)

@@ -1,0 +1,63 @@
+"""Faults planted below the harness, through MPI's profiling interface."""
+
+from functools import cache
+from pathlib import Path
+
+import pytest
+
+from tests.jobs import compile_c, harness, mpi, run
+from tests.shims.planted import FAULTS, due, replay
+
+REPLAYED = ("tail", "second-replay")
+
+each_fault = pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: fault.name)
+
+
+@pytest.fixture(scope="module")
+def planting(tmp_path_factory):
+    """The environment that plants a fault in one of the MPIs."""
+
+    @cache
+    def shim(under):
+        launcher = mpi(under)
+        prefix = Path(launcher.mpirun).parent.parent
+        if (prefix / "include/mpi.h").exists():
+            library = next(prefix.glob("lib/libmpi.so.*"))
+            flags = [f"-I{prefix}/include", library, f"-Wl,-rpath,{library.parent}"]
+        else:
+            shown = run([launcher.mpirun.replace("mpirun", "mpicc"), "-show"]).output
+            flags = shown.split()[1:]
+        return compile_c(Path(__file__).with_name("pmpi.c"), tmp_path_factory.mktemp(under), *flags)
+
+    return lambda name, under="default": {"LD_PRELOAD": str(shim(under)), "PLANTED_FAULT": name}
+
+
+@each_fault
+def test_a_fault_is_caught_and_explained(fault, planting):
+    job = harness(*fault.narrowed.split(), processes=fault.ranks, env=planting(fault.name))
+    told = [finding for finding in due(fault, job) if fault.words in finding["message"]]
+    assert told, job.output
+    if fault.name in REPLAYED:
+        again = replay(told[0], env=planting(fault.name))
+        assert [finding["cause"] for finding in due(fault, again)] == [told[0]["cause"]], again.output
+
+
+def test_the_shim_alone_fails_nothing(planting):
+    job = harness("--shard", "1/20", env=planting(""))
+    assert (job.code, job.report["findings"]) == (0, []), job.output
+
+
+def test_a_fault_is_caught_in_open_mpi_too(planting):
+    fault = FAULTS[0]
+    job = harness(*fault.narrowed.split(), under="openmpi", env=planting(fault.name, "openmpi"))
+    assert [finding["message"] for finding in due(fault, job)] == [fault.words], job.output
+
+
+@pytest.mark.slow
+@each_fault
+def test_the_plain_run_catches_it_and_the_replay_reproduces_it(fault, planting):
+    job = harness("-x", processes=fault.ranks, env=planting(fault.name))
+    assert due(fault, job), job.output
+    if not fault.intermittent:
+        again = replay(due(fault, job)[0], env=planting(fault.name))
+        assert due(fault, again), again.output
