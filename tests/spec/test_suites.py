@@ -1,0 +1,139 @@
+from collections import Counter
+from dataclasses import replace
+from itertools import product
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from mpharness.spec.cases import Case
+from mpharness.spec.collectives import COLLECTIVES
+from mpharness.spec.contract import Contract
+from mpharness.spec.data import PROBES
+from mpharness.spec.dtypes import DTYPES
+from mpharness.spec.ids import parse_id
+from mpharness.spec.ops import OPS
+from mpharness.spec.options import Selection
+from mpharness.spec.scenarios import SCENARIOS
+from mpharness.spec.selecting import select, why_skipped
+from mpharness.spec.suites import SUITES
+
+FEATURES = {"device-scalars", *(feature for scenario in SCENARIOS.values() for feature in scenario.needs)}
+NAMES = ("int8", "uint32", "float16", "float32", "float64", "MPI_UNSIGNED_LONG")
+FULL = Contract(dtypes=NAMES, ops=OPS, collectives=tuple(COLLECTIVES), features=FEATURES)
+FURTHER = tuple(name for name in SUITES if name != "collectives")
+
+
+def chosen(*suites, size=4, contract=FULL, **axes):
+    return list(select(Selection(suites=suites, **axes), contract, size))
+
+
+def some(values):
+    return st.lists(st.sampled_from(values), max_size=2, unique=True).map(tuple)
+
+
+@settings(max_examples=20)
+@given(
+    size=st.sampled_from([1, 2, 3, 4096]),
+    axes=st.fixed_dictionaries(
+        {
+            "collectives": some(tuple(COLLECTIVES)),
+            "dtypes": some(NAMES),
+            "ops": some(OPS),
+            "counts": some((0, 5, 1000)),
+            "placements": some(("inplace", "outofplace")),
+            "offsets": some((0, 3)),
+            "data": some(("exact", "special")),
+        }
+    ),
+)
+def test_ids_are_unique_read_back_and_keep_to_the_named_axes(size, axes):
+    cases = chosen(*FURTHER, size=size, **axes)
+    assert len({case.id for case in cases}) == len(cases)
+    assert all(parse_id(case.id) == case for case in cases[::7])
+    fields = {"collectives": "collective", "counts": "elements", "data": "data"}
+    for axis, values in axes.items():
+        found = {getattr(c, fields.get(axis, axis[:-1])) for c in cases if not why_skipped(c, FULL, size)}
+        assert not values or found - {None} <= set(values), axis
+
+
+def test_suites_that_meet_on_named_data_run_each_case_once():
+    cases = chosen("collectives", "special", "huge", data=("special",), counts=(9,))
+    assert len(set(cases)) == len(cases)
+
+
+def test_every_scenario_is_in_a_suite():
+    assert {case.scenario for case in chosen(*FURTHER)} == set(SCENARIOS)
+
+
+@pytest.mark.parametrize("suite", ["streams", "graphs", "communicators", "buffers"])
+def test_a_named_suite_crosses_the_named_axes(suite):
+    axes = {"collectives": ("allreduce", "reduce"), "ops": ("min", "avg"), "dtypes": ("int8", "float32")}
+    cases = chosen(suite, counts=(5, 6), **axes)
+    for scenario in {case.scenario for case in cases}:
+        found = {case[:4] for case in cases if case.scenario == scenario}
+        assert found == set(product(*axes.values(), (5, 6)))
+
+
+@pytest.mark.parametrize("axes", [{}, {"dtypes": NAMES, "ops": OPS}, {"roots": "all", "offsets": (0, 1)}])
+def test_a_run_that_names_no_suite_makes_few_communicators(axes):
+    assert sum(SCENARIOS[case.scenario].creates for case in chosen(size=8, **axes)) <= 8
+
+
+def test_special_has_every_dtype_and_op_short_and_long():
+    cases = chosen("special")
+    for short in (True, False):
+        found = {(c.dtype, c.op, c.data) for c in cases if (c.elements < 8) == short}
+        assert found >= set(product(NAMES, OPS, ["special"]))
+        assert {data for _, _, data in found} >= set(PROBES)
+        assert ("int8", "sum", "overflow") in found
+
+
+def test_huge_passes_each_limit_of_32_bits_in_every_collective():
+    cases = chosen("huge", size=2)
+    regular = {name for name, collective in COLLECTIVES.items() if not collective.ragged}
+    assert {c.collective for c in cases if c.elements > 2**31} == regular
+    assert {c.collective for c in cases if c.elements < 2**31 and c.largest_buffer(2) > 2**32} == regular
+    limited = replace(FULL, most_elements=2**31 - 1)
+    assert all(bool(why_skipped(case, limited, 2)) == (case.elements >= 2**31) for case in cases)
+
+
+def test_algorithms_yields_to_a_named_setting():
+    assert (("NCCL_ALGO", "Tree"), ("NCCL_PROTO", "LL")) in {case.settings for case in chosen("algorithms")}
+    cases = chosen("algorithms", settings=(("NCCL_PROTO", ("LL128",)),))
+    assert {dict(case.settings)["NCCL_PROTO"] for case in cases} == {"LL128"}
+    assert len(set(cases)) == len(cases)
+
+
+def test_a_backend_with_only_allreduce_gets_what_it_can_serve_and_few_skips():
+    bare = Contract(collectives=("allreduce",))
+    cases = [case for case in chosen(contract=bare, size=2) if case.scenario != "plain"]
+    assert {c.scenario for c in cases if not why_skipped(c, bare, 2)} == {
+        "repeat",
+        "reuse",
+        "laterank",
+        "create",
+    }
+    skipped = Counter(case.scenario for case in cases if why_skipped(case, bare, 2))
+    assert set(skipped.values()) == {1}
+    assert not set(skipped) & {"strided", "transposed", "async", "bcast"}
+    assert len(chosen("tensors", contract=bare)) == 3
+
+
+def test_a_withheld_feature_gives_its_own_reason():
+    contract = replace(FULL, features=(), withheld={"graphs": "not today"})
+    assert [why_skipped(case, contract, 2) for case in chosen("graphs", contract=contract)] == ["not today"]
+
+
+@given(st.sampled_from(NAMES), st.integers(0, 10**7), st.integers(1, 9))
+def test_mixed_calls_are_ones_the_backend_has_and_stay_when_the_case_shrinks(dtype, count, size):
+    contract = replace(FULL, only_inplace=("broadcast",), moved_only=("float16",), float_only=("avg",))
+    case = Case("gather", None, dtype, count, root=size - 1, scenario="mixed", times=17)
+    calls = SCENARIOS["mixed"].calls(case, size, contract)
+    assert (calls[0], len(calls)) == (case, 17)
+    assert not any(contract.lacks(call) or call.root >= size for call in calls)
+    assert min(len({call.collective for call in calls}), len({call.dtype for call in calls})) > 2
+    assert all(call.largest_buffer(size) <= 8 * size * 65537 for call in calls[1:] if call[:4] != case[:4])
+    assert DTYPES[calls[1].dtype] != DTYPES[dtype]
+    smaller = SCENARIOS["mixed"].calls(case._replace(elements=1, times=4), size, contract)
+    assert [call[:3] for call in smaller] == [call[:3] for call in calls[:4]]
