@@ -213,18 +213,15 @@ class MpiBackend(Backend):
         except MPI.Exception as error:
             raise _failure(name, error) from None
 
-    def _bytes(self, buffer: Buffer) -> Any:
-        return buffer.raw
-
     def _of(self, buffer: Buffer) -> list[Any]:
-        return [self._bytes(buffer), self._types[buffer.dtype.name]]
+        return [_bytes(buffer), self._types[buffer.dtype.name]]
 
     def _send(self, call: Call, inplace: bool) -> object:
         return MPI.IN_PLACE if inplace else self._of(call.send)
 
     def _parts(self, buffer: Buffer, segments: Sequence[Segment]) -> list[Any]:
         parts = [segment.length for segment in segments], [segment.start for segment in segments]
-        return [self._bytes(buffer), parts, self._types[buffer.dtype.name]]
+        return [_bytes(buffer), parts, self._types[buffer.dtype.name]]
 
 
 class CudaMpiBackend(MpiBackend):
@@ -258,8 +255,10 @@ class CudaMpiBackend(MpiBackend):
         _await_input(call)
         super()._make(call, name, *arguments)
 
-    def _bytes(self, buffer: Buffer) -> Any:
-        return MPI.buffer.fromaddress(buffer.address, buffer.length * buffer.dtype.width)
+
+def _bytes(buffer: Buffer) -> MPI.buffer:
+    """By address: NumPy gives all empty slices of an array the same one, which MPI takes for aliasing."""
+    return MPI.buffer.fromaddress(buffer.address, buffer.length * buffer.dtype.width)
 
 
 def _await_input(call: Call) -> None:

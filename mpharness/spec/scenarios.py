@@ -48,7 +48,8 @@ def _mixed_calls(
     now = {"collective": case.collective, "dtype": case.dtype, "op": op}
     most = min(case.elements, _MOST_ELEMENTS, _MOST_IN_ALL // size)
     calls = [case._replace(root=case.root % size)]
-    for step in range((number or case.times) - 1):
+    first = draw.randrange(len(_CHANGES))
+    for step in range(first, first + (number or case.times) - 1):
         for axis in _CHANGES[step % len(_CHANGES)]:
             now[axis] = draw.choice([value for value in choices[axis] if value != now[axis]] or [now[axis]])
         collective = COLLECTIVES[now["collective"]]

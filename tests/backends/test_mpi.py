@@ -38,7 +38,7 @@ def test_special_finds_debians_unsigned_long():
 
 
 def test_special_notes_that_mpichs_ranks_differ_on_nan():
-    job = harness("--backend", "mpi", "--suite", "special", "-d", "float32", "-o", "max", processes=4)
+    job = harness("--backend", "mpi", "--suite", "special", "-d", "float32,float64", processes=4)
     if "MPICH" not in job.report["backend"]["version"]:
         pytest.skip("this is a trait of MPICH")
     assert job.code == 0, job.output

@@ -10,7 +10,6 @@ from mpharness.spec.cases import Case
 from mpharness.spec.collectives import COLLECTIVES
 from mpharness.spec.contract import Contract
 from mpharness.spec.data import PROBES
-from mpharness.spec.dtypes import DTYPES
 from mpharness.spec.ids import parse_id
 from mpharness.spec.ops import OPS
 from mpharness.spec.options import Selection
@@ -134,6 +133,5 @@ def test_mixed_calls_are_ones_the_backend_has_and_stay_when_the_case_shrinks(dty
     assert not any(contract.lacks(call) or call.root >= size for call in calls)
     assert min(len({call.collective for call in calls}), len({call.dtype for call in calls})) > 2
     assert all(call.largest_buffer(size) <= 8 * size * 65537 for call in calls[1:] if call[:4] != case[:4])
-    assert DTYPES[calls[1].dtype] != DTYPES[dtype]
     smaller = SCENARIOS["mixed"].calls(case._replace(elements=1, times=4), size, contract)
     assert [call[:3] for call in smaller] == [call[:3] for call in calls[:4]]

@@ -11,14 +11,15 @@ from mpharness.spec.suites.axes import Axes, Bytes, Count, Row
 _REDUCING = ("allreduce", "reducescatter", "reduce")
 _COUNTS = (7, 1031, Bytes(96 << 10, 1))
 """Shorter than a vector register, long enough for every pair of extremes, and past a change of algorithm."""
+_BY_ORDER = ("nan", "zeros")
+"""Their results may depend on the order of the ranks, and a group may use another algorithm and order."""
 _REPEATED = (1000, 65537)
 
 
 def cases(axes: Axes) -> Iterator[Case]:
     yield from _every_dtype_and_op(axes, SPECIAL, _COUNTS)
     if not axes.selection.data:
-        probes = (case for data in PROBES for case in _every_dtype_and_op(axes, data, _COUNTS[:2]))
-        yield from islice(probes, 1 if axes.size == 1 else None)  # One rank does no arithmetic.
+        yield from islice(_probes(axes), 1 if axes.size == 1 else None)  # One rank does no arithmetic.
 
     floats = [name for name in axes.dtypes if DTYPES[name].kind == "float"]
     for dtype in floats:
@@ -26,8 +27,16 @@ def cases(axes: Axes) -> Iterator[Case]:
         yield from narrow.few("repeat", _REPEATED, _REDUCING[:2], times=3, data=("random",))
 
 
+def _probes(axes: Axes) -> Iterator[Case]:
+    for data in PROBES:
+        yield from _every_dtype_and_op(axes, data, _COUNTS[:2])
+        if data in _BY_ORDER and "groups" in axes.contract.features:
+            for case in _every_dtype_and_op(axes, data, (251,)):
+                yield case._replace(scenario="group", times=2)
+
+
 def _every_dtype_and_op(axes: Axes, data: str, counts: tuple[Count, ...]) -> Iterator[Case]:
-    """The first collective has each at every count. The others take turns at the middle one."""
+    """The first collective has each at every count. With `special` data, the others take turns at one."""
     selection, rows = axes.selection, axes.present(_REDUCING)
     if selection.exhaustive or selection.collectives or selection.placements or axes.counts:
         for turn, dtype in enumerate(axes.dtypes):

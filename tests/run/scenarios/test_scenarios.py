@@ -15,9 +15,7 @@ def on(backend, *args, processes=3):
 
 @cache
 def faulty():
-    return on(
-        "Faulty", "--suite", "groups,ragged,communicators,graphs", "-d", "int32", "-o", "sum", "--count", 50
-    )
+    return on("Faulty", "--suite", "groups,ragged,communicators,graphs", "-d", "int32")
 
 
 def test_every_scenario_has_a_play():
@@ -46,8 +44,8 @@ def test_the_run_goes_on_after_a_wrong_communicator_and_its_failures_replay():
     report = faulty().report
     assert report["counts"]["not_run"] == 0
     assert not any("-group" in found["case"] for found in report["findings"])
-    cases = {found["case"].rpartition("-")[2]: found["case"] for found in report["findings"]}.values()
-    again = on("Faulty", "--case", ",".join(cases))
+    cases = {found["case"] for found in report["findings"]}
+    again = on("Faulty", *(f"--case={case}" for case in cases))
     assert again.report["counts"]["failed"] == len(cases), again.output
 
 
