@@ -129,13 +129,13 @@ class Function:
             selection = selection if axis in named else replace(selection, **default)
         if "op" in named and not selection.ops:  # PreMulSum needs its scalar.
             selection = replace(selection, ops=OPS if self._sees("call") else OPS[: OPS.index("premulsum")])
-        cases = selection.cases
+        if not selection.collectives:  # All, which naming an op would otherwise narrow to the reductions.
+            selection = replace(selection, collectives=tuple(COLLECTIVES))
+        cases, roots = selection.cases, (0, 1) if selection.roots == "all" else selection.roots
         asked = {
             "op": {case.op for case in cases if case.op} if cases else set(selection.ops),
-            "root": {case.root for case in cases} if cases else set(selection.roots),
-            "call": {case.collective for case in cases}
-            if cases
-            else set(selection.collectives or COLLECTIVES),
+            "root": {case.root for case in cases} if cases else set(roots),
+            "call": {case.collective for case in cases} if cases else set(selection.collectives),
         }
         for name, values in asked.items():
             if len(values) > 1 and not self._sees(name):
@@ -223,7 +223,7 @@ def contract_for(selection: Selection, widest: Contract) -> Contract:
         return replace(widest, collectives=tuple(COLLECTIVES))
     return replace(
         widest,
-        collectives=selection.collectives or tuple(COLLECTIVES),
+        collectives=selection.collectives,
         dtypes=[name for name in selection.dtypes or _DTYPES if name in _DTYPES],
         ops=selection.ops,
         never_inplace=COLLECTIVES if selection.placements == ("outofplace",) else widest.never_inplace,

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sys
 import time
 from collections import Counter
@@ -19,6 +20,9 @@ from mpharness.watch.ending import Ending, say
 _USAGE_EXIT = 4
 """pytest's."""
 _OUTSIDE = "mpharness::outside the tests"
+_CLUTTER = re.compile(
+    r'\n  File "(?:.*/(?:_pytest|pluggy|mpharness/pytest_plugin)/.*|<frozen runpy>)", line .*'
+)
 
 
 class Files(NamedTuple):
@@ -87,7 +91,7 @@ class LastWords:
             return Line(nodeid, "run", "failed", 0.0, message, message)
         if self._running.batch and finding.case:
             nodeid = f"{nodeid.rpartition('[')[0]}[{finding.case}]"
-        message, detail = finding.message, finding.detail
+        message, detail = finding.message, _CLUTTER.sub("", finding.detail)
         if not finding.case:  # The watcher takes a test's own code for a call of the library.
             message, detail = (
                 text.replace("in the library's call, in ", "in ") for text in (message, detail)

@@ -9,6 +9,7 @@ import pytest
 
 from mpharness.pytest_plugin.errands import PROCESSES, Sender, processes_of
 from mpharness.pytest_plugin.sessions import JOB, refuse_loose_processes, session_of
+from mpharness.pytest_plugin.suites import SKIPPED, Batches, skip
 from mpharness.spec.errors import UsageError
 from mpharness.spec.spelling import MOST_RANKS, whole
 from mpharness.watch.launched import launched
@@ -36,8 +37,6 @@ def parametrise(metafunc: pytest.Metafunc) -> None:
             if JOB not in config.stash and not launched():
                 register(config, Sender)
         if cases:
-            from mpharness.pytest_plugin.suites import Batches
-
             axes: dict[str, Any] = {"case": cases.args, **cases.kwargs} if cases.args else dict(cases.kwargs)
             selected = list(dict.fromkeys(session_of(config).cases(**axes)))
             if not selected:
@@ -55,15 +54,27 @@ def register(config: pytest.Config, kind: Callable[[], object]) -> None:
 
 
 class Markers:
+    def __init__(self) -> None:
+        self._passed = False
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        self._passed |= report.when == "call" and report.passed
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        """A run that checked nothing never passes."""
+        config = session.config
+        if SKIPPED in config.stash and not self._passed and session.exitstatus == pytest.ExitCode.OK:
+            session.exitstatus = pytest.ExitCode.NO_TESTS_COLLECTED
+            if terminal := config.pluginmanager.get_plugin("terminalreporter"):
+                terminal.write("\nmpharness: nothing was checked, since every test was skipped. -rs says why")
+
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
         if wanted := processes_of(item):
             if not (job := item.config.stash.get(JOB, None)):
                 refuse_loose_processes()
             if wanted != (processes := job.world.processes if job else 1):
-                raise pytest.skip.Exception(
-                    f"for {wanted} processes, and this run has {processes}", _use_item_location=True
-                )
+                skip(item.config, f"for {wanted} processes, and this run has {processes}")
         elif item.get_closest_marker(PROCESSES):
             pytest.fail(f"{PROCESSES} needs a test that pytest can parametrise", pytrace=False)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from itertools import takewhile
-from typing import TYPE_CHECKING, Any, Literal, Unpack
+from typing import TYPE_CHECKING, Any, Literal, NoReturn, Unpack
 
 import pytest
 
@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 RESULTS = pytest.StashKey[dict["Case", "CaseResult"]]()
 """Of the cases that have run ahead of their tests. The tests of one suite share it."""
+SKIPPED = pytest.StashKey[bool]()
+"""mpharness has skipped a test by itself, and not because the user asked."""
 _AHEAD = pytest.StashKey[tuple[list[pytest.Item], int]]()
 """The tests that can share a batch, and this one's place among them."""
 _BATCH = 256
@@ -23,7 +25,12 @@ _PHASES: tuple[Literal["setup", "call", "teardown"], ...] = ("setup", "call", "t
 def suite_tests(*, strict: bool = False, **axes: "Unpack[Axes]") -> Callable[..., None]:
     """A pytest function with a test for each selected case. Assign it to a name that starts with `test`."""
 
-    def test(request: pytest.FixtureRequest, mpharness_session: "Session", mpharness_case: "Case") -> None:
+    def test(
+        pytestconfig: object,  # In a class, this takes the instance.
+        request: pytest.FixtureRequest,
+        mpharness_session: "Session",
+        mpharness_case: "Case",
+    ) -> None:
         from mpharness.api.results import finding_text
 
         results, (items, place) = request.node.stash[RESULTS], request.node.stash[_AHEAD]
@@ -35,12 +42,17 @@ def suite_tests(*, strict: bool = False, **axes: "Unpack[Axes]") -> Callable[...
         if result.status == "failed":
             pytest.fail(text, pytrace=False)
         if result.status != "passed":
-            raise pytest.skip.Exception(result.reason, _use_item_location=True)
+            skip(request.config, result.reason)
         if text:
             print(f"note: {text}")
 
     vars(test)["mpharness_suite"] = True
     return pytest.mark.mpharness_cases(**axes)(test)
+
+
+def skip(config: pytest.Config, reason: str) -> NoReturn:
+    config.stash[SKIPPED] = True
+    raise pytest.skip.Exception(reason, _use_item_location=True)
 
 
 def _case_of(item: Any) -> "Case":
@@ -51,7 +63,7 @@ def _case_of(item: Any) -> "Case":
 def _alike(one: Any, other: Any) -> bool:
     """A test with a mark of its own, such as a skip, shares no batch. Nor do other values of a fixture."""
     return bool(
-        getattr(other, "obj", None) is one.obj
+        getattr(other, "function", None) is one.function
         and other.parent is one.parent
         and other.own_markers == one.own_markers
         and all(
@@ -66,7 +78,7 @@ class Batches:
         items, start = session.items, 0
         while start < len(items):
             first, alike = items[start], [items[start]]
-            if hasattr(getattr(first, "obj", None), "mpharness_suite"):
+            if hasattr(getattr(first, "function", None), "mpharness_suite"):
                 if not hasattr(session.config, "workerinput"):  # It cannot know which tests it will be given.
                     rest = (items[place] for place in range(start + 1, len(items)))
                     alike += takewhile(lambda other: _alike(first, other), rest)  # noqa: B023

@@ -1,5 +1,7 @@
 """Runs that cannot go on still end soon, with a report and a JUnit file that name the rank and the test."""
 
+import re
+
 import pytest
 
 from tests.pytest_plugin.runs import run_pytest
@@ -42,6 +44,8 @@ def test_a_hang(tmp_path):
     assert (result.code, set(result.codes)) == (3, {3})
     assert "rank 1 is stuck in test_it.py::test_it" in said
     assert "rank 1 is stuck in test_it.py::test_it" in result.output
+    assert re.search(r'test_it.py", line \d+ in test_it', said)
+    assert "pluggy" not in said
 
 
 def test_a_crash_of_the_process_that_reports(tmp_path):

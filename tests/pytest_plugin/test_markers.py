@@ -58,6 +58,13 @@ def test_each_case_of_a_suite_is_a_test(tmp_path):
     assert result.code == 1
 
 
+def test_a_run_that_checked_nothing_does_not_pass(tmp_path):
+    source = "class TestIn:\n    test_it = suite_tests(dtype='bfloat16', count=1, collective='gather')"
+    result = run_pytest(tmp_path, source, "--mpharness-backend=mpi", head="")
+    assert (result.code, set(result.outcomes.values())) == (5, {"skipped"}), result.output
+    assert "nothing was checked" in result.output
+
+
 def test_a_hang_within_a_batch_names_its_own_test(tmp_path):
     result = suite(tmp_path, "dtype='int32', count=[11, 12, 13, 14]", "--mpharness-timeout=2")
     assert (result.code, result.outcomes) == (3, {named(13): "failure"}), result.output
