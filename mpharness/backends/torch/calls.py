@@ -72,8 +72,8 @@ class Operation:
                 return _reduce_scatter, self._tensor(call.recv), send, self._op()
             case "alltoall":
                 return dist.all_to_all_single, self._tensor(call.recv), send
-        lengths = ([segment.length for segment in side] for side in (outputs, inputs))
-        return dist.all_to_all_single, self._tensor(call.recv), send, *lengths
+        received, sent = ([segment.length for segment in side] for side in (outputs, inputs))
+        return dist.all_to_all_single, self._tensor(call.recv), send, received, sent
 
     def _tensor(self, buffer: Buffer) -> torch.Tensor:
         call, tensor = self.call, self._views.of(buffer)

@@ -18,7 +18,7 @@ _SMALL, _LARGE = 257, 1 << 16
 """Elements. Libraries send large messages another way."""
 _CALL_GRAIN = 64
 _GPU_COMMUNICATOR_GRAIN = 12 * KIB
-"""NCCL and the CUDA driver between them keep up to 10 KiB of a communicator that was destroyed."""
+"""Under NCCL, resident memory moves by up to 10 KiB with each communicator."""
 
 
 class Cases:

@@ -1,0 +1,83 @@
+from importlib.metadata import version
+from importlib.util import find_spec
+
+import pytest
+
+from tests.jobs import harness, missing
+
+STRIDED_BROADCAST = "broadcast-float32-2-inplace-strided"
+IGNORE_STRIDES = {"allreduce", "reduce", "broadcast", "scatter"}
+"""Gloo's, in torch 2.13.0, which treat a strided tensor as if it were contiguous."""
+
+
+@pytest.fixture(autouse=True)
+def _needs_torch():
+    if not find_spec("torch"):
+        missing("torch")
+
+
+def assert_only_strided_cases_fail(job, collectives):
+    assert job.report["verdict"] in ("pass", "fail"), job.output
+    for finding in job.report["findings"]:
+        assert finding["kind"] in ("wrong-value", "overrun"), finding
+        assert finding["case"].endswith("-strided"), finding
+        assert finding["case"].partition("-")[0] in collectives, finding
+
+
+def test_gloo_passes_all_but_the_strided_tensors_that_it_gets_wrong():
+    job = harness("--backend", "torch-gloo", "-d", "int8,bfloat16", "-o", "sum,avg", "--shard", "1/3")
+    assert_only_strided_cases_fail(job, IGNORE_STRIDES)
+    assert job.report["counts"]["passed"] > 200
+    assert job.report["backend"]["version"] == version("torch")
+    assert job.report["backend"]["library"].endswith("libtorch_cpu.so")
+
+
+def test_a_silent_wrong_answer_fails_and_a_refusal_is_a_skip():
+    if not version("torch").startswith("2.13.0"):
+        pytest.skip("the bug is known in torch 2.13.0")
+    right = ("broadcast-float32-6-inplace-transposed", "allreduce-sum-int64-6-inplace-async")
+    cases = (STRIDED_BROADCAST, "sendrecv-float32-6-outofplace-strided", *right)
+    job = harness("--backend", "torch-gloo", *(word for case in cases for word in ("--case", case)))
+    assert job.code == 1
+    assert [job.report["counts"][key] for key in ("failed", "skipped", "passed")] == [1, 1, 2]
+    found = {finding["kind"]: finding for finding in job.report["findings"]}
+    assert (found["wrong-value"]["rank"], found["wrong-value"]["index"]) == (1, 1)
+    assert "torch declines" in job.output
+
+
+@pytest.mark.parametrize("layout", ["strided", "transposed"])
+@pytest.mark.parametrize("dtype", ["uint8", "float8_e5m2", "bfloat16", "float32", "int64"])
+def test_staging_keeps_every_bit_and_counts_writes_outside_the_tensor(layout, dtype):
+    import torch
+
+    from mpharness.backends.torch.tensors import stage
+
+    raw = torch.arange(255, 255 - 24 * getattr(torch, dtype).itemsize, -1).to(torch.uint8)
+    before = raw.clone()
+    staged = stage(raw.view(getattr(torch, dtype)), layout, 12, rank=1)
+    assert not staged.tensor.is_contiguous()
+    assert torch.equal(staged.tensor.reshape(-1).contiguous().view(torch.uint8), before)
+
+    raw.zero_()
+    assert int(staged.unstage()) == 0
+    assert torch.equal(raw, before)
+    staged.whole[staged.tensor.storage_offset() + (1 if layout == "strided" else 24)] += 1
+    assert int(staged.unstage()) == 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("processes", [1, 3, 4])
+def test_a_whole_run_on_gloo_raises_no_false_alarm(processes):
+    job = harness("--backend", "torch-gloo", processes=processes, timeout=600)
+    assert_only_strided_cases_fail(job, IGNORE_STRIDES)
+
+
+@pytest.mark.gpu
+def test_torch_nccl_runs_every_suite_on_a_shared_gpu(capsys):
+    job = harness("--backend", "torch-nccl", "--shard", "1/3", timeout=240)
+    with capsys.disabled():
+        print(job.output)
+    assert job.report["verdict"] in ("pass", "fail")
+    assert job.report["counts"]["passed"] > 500
+    assert "with NCCL" in job.report["backend"]["version"]
+    assert [f for f in job.report["findings"] if not f["case"].endswith(("-strided", "-transposed"))] == []
