@@ -3,7 +3,6 @@
 import fcntl
 import json
 import os
-import secrets
 import select
 import socket
 import struct
@@ -83,7 +82,7 @@ class Door:
     """Where links come in: the same user's by a local name, and on request anyone's with the token by TCP."""
 
     def __init__(self, name: str) -> None:
-        self.address = Address(name, secrets.token_hex(_SECRET // 2), secrets.token_hex(_SECRET // 2))
+        self.address = Address(name, os.urandom(_SECRET // 2).hex(), os.urandom(_SECRET // 2).hex())
         local = socket.socket(socket.AF_UNIX)
         self.sockets = [local]
         try:
@@ -121,7 +120,9 @@ class Door:
         """The messages to act on, or `None` if the link must be closed."""
         if link.trusted or not messages:
             return messages
-        link.trusted = secrets.compare_digest(ascii(messages[0]), ascii([self.address.token]))
+        from hmac import compare_digest
+
+        link.trusted = compare_digest(ascii(messages[0]), ascii([self.address.token]))
         return messages[1:] if link.trusted else None
 
 

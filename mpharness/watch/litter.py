@@ -18,7 +18,7 @@ import posix_ipc
 _FOLDER = "/dev/shm"
 _LEDGER = re.compile(r"mpharness-[0-9a-f]{16}\.ledger")
 _MPICH = "mpich_shm_|mpich_vci_"
-_LIBRARIES = f"{_MPICH}|sm_segment\\.|vader_segment\\.|nccl-"
+_LIBRARIES = f"{_MPICH}|mpich_shar_tmp|sm_segment\\.|vader_segment\\.|nccl-"
 
 Kind = Literal["memory", "queue", "mps"]
 

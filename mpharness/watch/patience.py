@@ -15,7 +15,10 @@ EXCUSE = 1.0
 """Seconds that one sign of life buys."""
 MOST_TIMEOUTS = 4
 MOST_TIMEOUTS_SETTING_UP = 10
-_ASLEEP = 0.01
+_SHORT_TURN = 200e-6
+"""A process that gives its CPU back sooner than this is only polling."""
+_ASLEEP = 0.0025
+"""The share of a CPU below which a process is not even polling."""
 
 
 def allowance(position: Position, ranks: int, crowding: float) -> float:
@@ -43,10 +46,9 @@ class Stall:
             return False
         (began, first), (_, before), (now, last) = self._first, self._recent[-2], self._recent[-1]
         limit = MOST_TIMEOUTS_SETTING_UP if position.step <= Step.PREPARING else MOST_TIMEOUTS
-        starved = (
-            last.ran - first.ran < FAIR_SHARE * self._timeout
-            and last.queued - first.queued > (now - began) / 2
-        )
+        ran, queued, turns = last.ran - first.ran, last.queued - first.queued, last.turns - first.turns
+        yielding = turns > 3 and ran < turns * _SHORT_TURN
+        starved = ran < FAIR_SHARE * self._timeout and queued > (now - began) / 2 and not yielding
         working = last.faults > before.faults or (last.state == "D" and position.step == Step.STARTING)
         return now - self.since < limit * self._timeout and (starved or working)
 
@@ -55,4 +57,4 @@ class Stall:
         if len(self._recent) < 2:
             return False
         (began, first), (now, last) = self._recent[0], self._recent[-1]
-        return last.ran - first.ran < _ASLEEP * (now - began) / 4 and last.state != "R"
+        return last.ran - first.ran < _ASLEEP * (now - began) and last.state != "R"

@@ -17,6 +17,8 @@ class Usage(NamedTuple):
     """Seconds that its main thread has had a CPU."""
     queued: float = 0.0
     """Seconds that its main thread has waited for one."""
+    turns: int = 0
+    """How often its main thread has been given one."""
     status: int = 0
     """Once it is dead, as `waitpid` gives it."""
 
@@ -32,10 +34,11 @@ def usage(pid: int) -> Usage:
     fields = _read(pid, "stat").rpartition(")")[2].split()
     if not fields:
         return Usage()
-    ran, queued = (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK"), 0.0
-    with suppress(ValueError):
-        ran, queued, _ = (int(nanoseconds) / 1e9 for nanoseconds in _read(pid, "schedstat").split())
-    return Usage(fields[0], int(fields[7]) + int(fields[9]), ran, queued, int(fields[-1]))
+    ran, queued, turns = (int(fields[11]) + int(fields[12])) * 10**9 // os.sysconf("SC_CLK_TCK"), 0, 0
+    with suppress(ValueError):  # Not every kernel has the file.
+        ran, queued, turns = map(int, _read(pid, "schedstat").split())
+    faults, status = int(fields[7]) + int(fields[9]), int(fields[49]) if fields[49:] else 0
+    return Usage(fields[0], faults, ran / 1e9, queued / 1e9, turns, status)
 
 
 def mapped_files(pid: int) -> set[str]:

@@ -28,6 +28,10 @@ if TYPE_CHECKING:
 _STACK_BYTES = 16 << 10
 _STACK_SECONDS = 0.6
 _DYING_SECONDS = 1.0
+_HINTS = {
+    "SIGKILL": "The kernel sends SIGKILL when memory runs out, and `dmesg` then says so.\n",
+    "SIGBUS": "A full /dev/shm causes SIGBUS, and a container's is often only 64 MiB.\n",
+}
 _SIGNALS = {number.value: number.name for number in signal.Signals}
 
 
@@ -87,8 +91,8 @@ class Ward(ABC):
 
     def seat(self, node: str, process: int, processes: int, neighbours: tuple[int, ...], ranks: int) -> None:
         """It has moved to its node's board."""
-        self.process, self.processes, self._neighbours, self.ranks = process, processes, neighbours, ranks
         self._board = Names(node).memory("board", board.board_size(len(neighbours)), create=False)
+        self.process, self.processes, self._neighbours, self.ranks = process, processes, neighbours, ranks
         self.joined = True
 
     def start_mps(self, folder: str) -> str:
@@ -171,10 +175,8 @@ class Ward(ABC):
             return Ending(signal=-code)
         if code >= 0:
             return self.crashed(f"exited with code {code}", "an early exit", words)
-        if -code == signal.SIGKILL:
-            words = "The kernel sends SIGKILL when memory runs out, and `dmesg` then says so."
         name = _SIGNALS.get(-code, f"signal {-code}")
-        return self.crashed(f"was killed by {name}", name, words)
+        return self.crashed(f"was killed by {name}", name, _HINTS.get(name, "") + words)
 
     def crashed(self, event: str, cause: str, detail: str) -> Ending:
         return Ending(finding=crash(self.on_board(self.process), event, cause, detail))

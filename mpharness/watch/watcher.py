@@ -10,6 +10,7 @@ from mpharness.spec.findings import Verdict, exit_code
 from mpharness.watch.blame import crash
 from mpharness.watch.chief import DEATH, LEFT, RAISED, SIGNALLED, Chief
 from mpharness.watch.ending import INTERRUPTS, Crier, Ending, Scribe
+from mpharness.watch.link import Address
 from mpharness.watch.litter import sweep
 from mpharness.watch.loop import Loop
 from mpharness.watch.tree import Tree
@@ -140,13 +141,7 @@ class Watcher:
             case "lead":
                 ward.link.send(self._tree.open(*rest))
             case "joined":
-                superiors, *seat = rest
-                ward.seat(*seat)
-                chief.expected = ward.processes
-                self._take_up_office()
-                placed = self._tree.join(ward.process, superiors)
-                chief.pass_on()
-                ward.link.send(placed)
+                self._join(*rest)
             case "settled":
                 ward.settle()
                 self._cut_off = rest[0]
@@ -170,6 +165,19 @@ class Watcher:
                 host = rest[0].host or ward.on_board(ward.process).host
                 chief.trouble(RAISED, Ending(finding=replace(rest[0], host=host)))
 
+    def _join(self, superiors: list[Address], *seat: Any) -> None:
+        ward, chief = self._ward, self._chief
+        try:
+            ward.seat(*seat)
+        except UsageError as error:
+            chief.trouble(RAISED, Ending(refusal=str(error)))
+            return
+        chief.expected = ward.processes
+        self._take_up_office()
+        placed = self._tree.join(ward.process, superiors)
+        chief.pass_on()
+        ward.link.send(placed)
+
     def _obey(self, name: str, *rest: Any) -> None:
         """An order to this watcher and all below it."""
         ward = self._ward
@@ -192,7 +200,9 @@ class Watcher:
         if processes:
             lost = self._ward.on_board(min(processes))
             # At once, since the launcher has seen this too.
-            self._chief.trouble(DEATH, Ending(finding=crash(lost, "was lost with its watcher", "a lost watcher")), 0)
+            self._chief.trouble(
+                DEATH, Ending(finding=crash(lost, "was lost with its watcher", "a lost watcher")), 0
+            )
         elif self._code is None:
             self._cut_off = True
             self._obey("halt")

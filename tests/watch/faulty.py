@@ -1,6 +1,6 @@
 """The MPI backend with one fault in it: FAULT is `what:ranks:when`, as in `sleep:1:7`.
 
-`when` is `create`, `destroy`, `exit`, or counts of AllReduce. `ranks` and `when` may list several, or be `all`.
+`when` is `create`, `destroy`, `exit`, or a count of AllReduce. `ranks` and `when` may be lists, or `all`.
 """
 
 import atexit
@@ -8,6 +8,8 @@ import ctypes
 import os
 import signal
 import time
+from pathlib import Path
+from traceback import walk_stack
 
 from mpi4py import MPI
 
@@ -38,8 +40,12 @@ def throw(error):
 
 
 def announce_and_sleep():
-    print("asleep", os.getpid(), os.getppid(), flush=True)
-    sleep()
+    """Until SIGUSR2."""
+    woken = []
+    signal.signal(signal.SIGUSR2, lambda *_: woken.append(True))
+    print(f"asleep {os.getpid()} {os.getppid()}\n", end="", flush=True)
+    while not woken:
+        time.sleep(0.05)
 
 
 FAULTS = {
@@ -47,7 +53,7 @@ FAULTS = {
     "gil": hold_the_gil,
     "spin": spin,
     "announce": announce_and_sleep,
-    "dawdle": lambda: time.sleep(float(os.environ["DAWDLE"])),
+    "dawdle": lambda: time.sleep(1.6),
     "stop": lambda: os.kill(os.getpid(), signal.SIGSTOP),
     "stopboth": lambda: [os.kill(pid, signal.SIGSTOP) for pid in (os.getppid(), os.getpid())],
     "segv": lambda: ctypes.string_at(8),
@@ -82,3 +88,24 @@ class Faulty(MpiBackend):
     def allreduce(self, call):
         strike(call.rank, call.elements)
         super().allreduce(call)
+
+
+class Settled(Faulty):
+    """Like a library that reads ONCE when it is loaded, and cannot work with `bad`."""
+
+    setting = os.environ.get("ONCE")
+
+    def allreduce(self, call):
+        if self.setting == "bad":
+            raise LibraryError("ONCE is bad")
+        super().allreduce(call)
+
+
+class UnderMps(Faulty):
+    """Asks for the daemon as a run does whose processes share a GPU."""
+
+    def create(self):
+        post = next(frame.f_locals["post"] for frame, _ in walk_stack(None) if "post" in frame.f_locals)
+        post.start_mps(self.context.world, wanted=True)
+        assert Path(os.environ["CUDA_MPS_PIPE_DIRECTORY"], "pid").exists()
+        return super().create()

@@ -1,6 +1,7 @@
 """A program of a user's own, under a watcher: `program.py FILE [WHAT]`, where process 1 does WHAT."""
 
 import json
+import os
 import sys
 import time
 from pathlib import Path
@@ -27,13 +28,14 @@ def main(path, what):
     from mpharness.world.world import World
     from tests.watch.faulty import FAULTS
 
-    with watched(1, "tests.watch.program:Notary", path) as post, World(MPI.COMM_WORLD) as world:
+    timeout = float(os.environ.get("TIMEOUT", 1))
+    with watched(timeout, "tests.watch.program:Notary", path) as post, World(MPI.COMM_WORLD) as world:
         post.join(world, 1)
         if world.process == 0:
             post.record("so far")
         post.pause()
         if what == "own-code" and world.process == 1:
-            time.sleep(2.5)
+            time.sleep(1.8)
         post.resume()
         post.enter("my test")
         post.step(Step.CALLING)

@@ -1,0 +1,144 @@
+import os
+import random
+import signal
+import subprocess
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import pytest
+
+from tests.jobs import ROOT, mpi, run
+from tests.watch.planting import announced, words
+from tests.watch.sandbox import sandbox
+
+HOLDER = """
+import sys
+from mpharness.watch.names import Names
+names = Names(sys.argv[1])
+names.memory("board", 4096, create=True), names.queue("in", create=True)
+print(flush=True)
+input()
+names.unlink()
+"""
+
+
+@pytest.fixture
+def box():
+    with sandbox() as made:
+        (made.folder / "nvidia-cuda-mps-control").symlink_to(Path(__file__).with_name("mps_control.sh"))
+        yield made
+
+
+def job_in(box, fault, *options, processes=2, under="default", np=False, **env):
+    launcher, program = mpi(under), ["-m", "mpharness", *map(str, options)]
+    command = (
+        [launcher.python, *program, "--np", str(processes)] if np else launcher.command(processes, *program)
+    )
+    env = launcher.environment({**box.env, "FAULT": fault, "MPS_LOG": str(box.folder / "log"), **env})
+    return [*box.enter, *command], env | {"PATH": f"{box.folder}:{env['PATH']}"}
+
+
+def daemon_log(box):
+    return [line.split() for line in (box.folder / "log").read_text().splitlines()]
+
+
+def test_each_set_of_processes_gets_a_fresh_private_daemon_and_a_crash_leaves_nothing(box):
+    job = run(*job_in(box, "kill:0:7", *words(backend="UnderMps", timeout=60), np=True))
+    assert job.code == 3, job.output
+    first, second = (line[1] for line in daemon_log(box) if line[0] == "start")
+    assert daemon_log(box) == [
+        ["start", first, "700"],
+        ["quit", first],
+        ["start", second, "700"],
+        ["quit", second],
+    ]
+    assert first != second
+    assert box.litter() == []
+
+
+def test_a_daemon_that_does_not_start_is_a_refusal(box):
+    job = run(*job_in(box, "::", *words(backend="UnderMps", timeout=60), MPS_BROKEN="1"))
+    assert (job.code, job.output.count("did not start (no GPU here)")) == (2, 1)
+    assert box.litter() == []
+
+
+@pytest.mark.parametrize(("victim", "np"), [("watcher", False), ("launcher", False), ("launcher", True)])
+def test_sigkill_leaves_no_daemon_and_no_process(box, victim, np):
+    options = words(backend="UnderMps", timeout=60)
+    with announced(*job_in(box, "announce:0:7", *options, np=np)) as (job, _, watcher):
+        assert [name for name in box.names() if name.startswith("mpich")] == []
+        os.kill(watcher if victim == "watcher" else job.pid, signal.SIGKILL)
+    assert [each for each in box.litter(10) if not str(each).startswith("hydra")] == []
+    assert [line[0] for line in daemon_log(box)] == ["start", "quit"]
+
+
+def test_the_next_run_clears_what_dead_jobs_left_and_only_that(box):
+    def holder(name, *prefix):
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        process = subprocess.Popen([*box.enter, *prefix, mpi().python, "-c", HOLDER, name], **pipes)
+        process.stdout.readline()
+        return process
+
+    subprocess.run([*box.enter, "touch", "/dev/shm/mpich_shm_1234_0", "/dev/shm/mpharness-notes"], check=True)
+    with holder("living", "unshare", "--pid", "--fork") as living:
+        kept = box.names()
+        with holder("dead") as dead:
+            dead.kill()
+        assert {"mpharness-dead-board", "mpharness-dead-in"} < {*box.names()}
+        assert run(*job_in(box, "::", *words(), processes=1)).code == 0
+        assert box.names() == kept
+        living.communicate(b"\n")
+    assert box.names() == ["mpharness-notes", "mpich_shm_1234_0"]
+
+
+def test_no_room_for_queues_is_a_refusal(box):
+    command, env = job_in(box, "::", *words(timeout=60))
+    job = run(["prlimit", "--msgqueue=0", *command], env)
+    assert (job.code, job.output.count("ulimit -q")) == (2, 1)
+    assert box.litter() == []
+
+
+@pytest.mark.slow
+def test_200_kills_at_random_moments(box):
+    rng, quiet, tally = random.Random(0), subprocess.DEVNULL, Counter()
+    options = [*words(timeout=60), "--soak", "1m"]
+    for turn in range(200):
+        command, env = job_in(
+            box, "::", *options, np=turn % 2, under="openmpi" if turn % 5 == 4 else "default"
+        )
+        with subprocess.Popen(command, env=env, cwd=ROOT, stdin=quiet, stdout=quiet, stderr=quiet) as job:
+            time.sleep(rng.uniform(0, 2.5 if turn % 5 == 4 else 1))
+            family = [psutil.Process(job.pid), *psutil.Process(job.pid).children(recursive=True)]
+            with suppress(psutil.Error):
+                rng.choice(family).kill()
+            with suppress(subprocess.TimeoutExpired):
+                job.wait(3)
+            job.terminate()  # The victim had ended by itself, or the run went on in fresh processes.
+        left = box.litter(30)
+        tally["left for the next run" if left else "clean"] += 1
+        if left:
+            assert not box.processes(), (turn, left)
+            run([*box.enter, mpi().python, "-m", "mpharness", *words()], env)
+            assert box.litter() == [], turn
+    print(tally)
+
+
+@pytest.mark.slow
+def test_8_jobs_side_by_side(box):
+    with ThreadPoolExecutor(8) as pool:
+        job = job_in(box, "::", "--shard", "1/8", processes=4)
+        jobs = list(pool.map(lambda _: run(*job, timeout=600), range(8)))
+    assert [job.code for job in jobs] == [0] * 8, [job.output for job in jobs if job.code]
+    assert box.litter() == []
+
+
+@pytest.mark.slow
+def test_64_processes():
+    counts = ",".join(map(str, range(1, 201)))
+    job = run(mpi().command(64, "-m", "mpharness", *words(counts, timeout=60)), timeout=900)
+    assert job.code == 0, job.output
+    assert "200 passed" in job.output
