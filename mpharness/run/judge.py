@@ -15,7 +15,7 @@ from mpharness.oracle.tiles import block_key
 from mpharness.run.agreement import Holders
 from mpharness.run.ledger import Checked, Seen
 from mpharness.spec.cases import Case
-from mpharness.spec.collectives import COLLECTIVES, REDUCED, Segment
+from mpharness.spec.collectives import COLLECTIVES, REDUCED
 from mpharness.spec.data import PROBES
 from mpharness.spec.evidence import Evidence
 from mpharness.spec.findings import Finding, Kind
@@ -31,7 +31,9 @@ _KINDS: dict[Role, Kind] = {
     "after": "overrun",
 }
 _BUFFERS = {"send": "the send buffer", "recv": "the receive buffer", "inplace": "the buffer"}
+_COUNTED = {"output": "elements wrong", "doubtful": "elements differ", "input": "input elements changed"}
 _OPEN = {"overflow": "an overflow", "subnormal": "subnormals", "nan": "a NaN", "zeros": "both zeros"}
+_TELLING = 64
 _BLOCKS = 4
 """Of another buffer, that wrong values are compared with."""
 
@@ -104,7 +106,7 @@ def _wrong_elements(seen: Seen, wrong: Wrong) -> Finding:
     found = extent(parts, length)
     place = where(found, [segment.start + index for index in first_few])
     message = (
-        f"{found.wrong} of {length} {'elements wrong' if written else 'input elements changed'}"
+        f"{found.wrong} of {length} {_COUNTED[span.role]}"
         f"{f' ({place})' if place and found.wrong > 1 else ''}: [{segment.start + at}] {text}"
     )
     details = [place if found.wrong == 1 else ""]
@@ -204,12 +206,14 @@ def _bytes(count: int) -> str:
 def _probed(checked: Checked, wrong: Wrong) -> tuple[list[Trait], Finding | None]:
     """What the library does, unless this rank has no result; and a note if that is a surprise."""
     call, span = checked.call, checked.spans[0]
-    if span.role != "output" or not isinstance(span.segment, Segment):
+    if span.role != "output" or span.segment is None:
         return [], None
     evidence = wrong[0][1] if wrong else None
     topic, behaviour, surprise = interpret(checked.palette, span.key, span.segment, evidence)
     if not surprise:
-        return [Trait(topic=topic, behaviour=behaviour, scope=call.dtype)], None
+        # What depends on the order of the ranks may not show in a few elements.
+        telling = call.data not in ("nan", "zeros") or call.elements >= _TELLING
+        return [Trait(topic=topic, behaviour=behaviour, scope=call.dtype)] if telling else [], None
     note = _wrong_elements(Seen(0, checked, {}), wrong)
     message = (
         f"{topic}: the library {behaviour}. {note.wrong} of {note.checked} elements differ: "

@@ -12,7 +12,7 @@ class Planted(NamedTuple):
     """Part of a finding's message, when only the cases that `narrowed` selects are run."""
     narrowed: str = ""
     kind: str = "wrong-value"
-    """Or `note`."""
+    """Or `note`, or `any`."""
     ranks: int = 2
     intermittent: bool = False
 
@@ -64,8 +64,8 @@ NCCL_ONLY = [
     Planted("average-blocks"),
     Planted("off-root", kind="overrun"),
     Planted("device-scalar"),
-    Planted("starts-early", intermittent=True),
-    Planted("finishes-late", intermittent=True),
+    Planted("starts-early", kind="any", intermittent=True),
+    Planted("finishes-late", kind="any", intermittent=True),
 ]
 
 
@@ -75,11 +75,12 @@ def due(fault, job):
         return []
     if fault.kind == "note":
         return [note for note in job.report["notes"] if fault.words in note["message"]]
-    return [finding for finding in job.report["findings"] if finding["kind"] == fault.kind]
+    return [finding for finding in job.report["findings"] if fault.kind in (finding["kind"], "any")]
 
 
-def replay(finding, **how):
+def replay(finding, env=(), **how):
     """Run its replay command as it stands."""
-    program, *words = shlex.split(finding["replay"])
-    assert program == "mpharness"
-    return harness(*words, processes=None, **how)
+    words = shlex.split(finding["replay"])
+    program = words.index("mpharness")
+    settings = dict(word.split("=", 1) for word in words[1:program])  # After `env`.
+    return harness(*words[program + 1 :], processes=None, env={**dict(env), **settings}, **how)

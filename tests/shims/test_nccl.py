@@ -47,7 +47,7 @@ def try_fault(fault, shim):
         "CUDA_DEVICE_MAX_CONNECTIONS": "32",
     }
     began = time.monotonic()
-    words = ("-x", "-g", fault.ranks, "--library", shim, "--timeout", 40)
+    words = ("-x", "-g", fault.ranks, "--library", shim, "--timeout", 30)
     job = harness(*words, processes=None, env=env, timeout=180)
     line = f"{fault.name:20} exit {job.code} {time.monotonic() - began:3.0f} s"
     if fault is CONTROL:

@@ -40,7 +40,7 @@ def where(found: Extent, seen: Sequence[int]) -> str:
     stride, rest = divmod(reach - 1, wrong - 1)
     if wrong > 3 and stride > 1 and not rest and list(seen) == [first + n * stride for n in range(len(seen))]:
         return f"a stride of {stride}, from [{first}] to [{last}]"
-    if 10 * reach >= 9 * length and length >= BINS and all(histogram) and (first < 8 or last > length - 9):
+    if wrong < reach and all(histogram):
         return "everywhere"
     if 10 * wrong < 9 * reach:  # A few wrong elements come out right by chance.
         return f"scattered from [{first}] to [{last}]"
