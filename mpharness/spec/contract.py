@@ -39,6 +39,12 @@ class Contract:
             if unknown := [name for name in names if name not in known]:
                 raise ValueError(f"unknown {what} {unknown[0]!r}. Choose from: {', '.join(known)}")
 
+    def combines(self, op: str | None, dtype: str) -> bool:
+        """Whether an op and a dtype, if it has each, go together."""
+        return not op or not (
+            dtype in self.moved_only or (op in self.float_only and DTYPES[dtype].kind != "float")
+        )
+
     def lacks(self, call: Case, size: int = 1) -> str | None:
         """Why the backend cannot make this one call on `size` ranks, or `None` if it can."""
         collective, op, dtype = call[:3]
@@ -56,7 +62,7 @@ class Contract:
             return None
         if op not in self.ops:
             return f"the backend has no {op}"
-        if dtype in self.moved_only or (op in self.float_only and DTYPES[dtype].kind != "float"):
+        if not self.combines(op, dtype):
             return f"the backend has no {op} of {dtype}"
         if call.device_scalar and "device-scalars" not in self.features:
             return "the backend takes no scalar from the GPU"

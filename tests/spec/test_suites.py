@@ -135,3 +135,10 @@ def test_mixed_calls_are_ones_the_backend_has_and_stay_when_the_case_shrinks(dty
     assert all(call.largest_buffer(size) <= 8 * size * 65537 for call in calls[1:] if call[:4] != case[:4])
     smaller = SCENARIOS["mixed"].calls(case._replace(elements=1, times=4), size, contract)
     assert [call[:3] for call in smaller] == [call[:3] for call in calls[:4]]
+
+
+def test_scenarios_keep_to_the_dtypes_that_the_backend_reduces():
+    contract = replace(FULL, moved_only=NAMES[:-1])
+    cases = chosen(*FURTHER, contract=contract)
+    assert {case.scenario for case in cases} == set(SCENARIOS) - {"repeat"}
+    assert not any(why_skipped(case, contract, 4) for case in cases)

@@ -42,7 +42,11 @@ def cases_of(names: Sequence[str], axes: Axes) -> Iterator[Case]:
     """Each once. Suites of single calls differ in their data and counts, so naming those makes them meet."""
     may_meet, seen = len(names) > 1 and (axes.selection.data or axes.counts), set()
     for name in names:
+        # One suite is enough to say which ops the backend lacks for which dtypes.
+        silent = name != "collectives" and not (axes.selection.dtypes or axes.selection.ops)
         for case in SUITES[name].cases(axes):
+            if silent and not axes.contract.combines(case.op, case.dtype):
+                continue
             if may_meet and case.scenario == PLAIN:
                 if case in seen:
                     continue

@@ -181,7 +181,8 @@ class Axes:
                 for op in choose(list(tree[name]), selection.ops, draw.randrange(60))
                 for placement in choose(tree[name][op], selection.placements, draw.randrange(2))
             ]
-            for dtype in choose(dtypes, selection.dtypes, step):
+            served = [d for d in dtypes if all(self.contract.combines(row.op, d) for row in chosen)]
+            for dtype in choose(selection.dtypes or served or dtypes, selection.dtypes, step):
                 narrow = self.narrowed(
                     dtypes=(dtype,),
                     counts=(count,) if selection.counts else (),
