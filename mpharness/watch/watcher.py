@@ -231,6 +231,7 @@ class Watcher:
     def _wait_for_latecomers(self) -> None:
         """All may be failing alike, and only one should say so: process 0's, which waits the shortest."""
         ward, loop, tree = self._ward, self.loop, self._tree
+        self._obey("tidy")  # Process 0's may have the launcher end this node before it is over.
         deadline = loop.now + _LATECOMERS * (2 if ward.process else 1)
         while loop.now < deadline and len(tree.processes) < ward.processes and not tree.above:
             loop.run(0.02)

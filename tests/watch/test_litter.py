@@ -3,7 +3,6 @@ import random
 import signal
 import subprocess
 import time
-from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -104,27 +103,34 @@ def test_no_room_for_queues_is_a_refusal(box):
 
 @pytest.mark.slow
 def test_200_kills_at_random_moments(box):
-    rng, quiet, tally = random.Random(0), subprocess.DEVNULL, Counter()
-    options = [*words(timeout=60), "--soak", "1m"]
+    def whole_run(under):
+        began = time.monotonic()
+        assert run(*job_in(box, "::", *words(timeout=60), under=under, np=True)).code == 0
+        return time.monotonic() - began
+
+    rng, quiet, swept, failures = random.Random(0), subprocess.DEVNULL, 0, []
+    seconds = {under: whole_run(under) for under in ("default", "openmpi")}
     for turn in range(200):
-        command, env = job_in(
-            box, "::", *options, np=turn % 2, under="openmpi" if turn % 5 == 4 else "default"
-        )
+        under = "openmpi" if turn % 5 == 4 else "default"
+        command, env = job_in(box, "::", *words(timeout=60), "--soak", "0.3", np=turn % 2, under=under)
         with subprocess.Popen(command, env=env, cwd=ROOT, stdin=quiet, stdout=quiet, stderr=quiet) as job:
-            time.sleep(rng.uniform(0, 2.5 if turn % 5 == 4 else 1))
-            family = [psutil.Process(job.pid), *psutil.Process(job.pid).children(recursive=True)]
+            time.sleep(rng.uniform(0, seconds[under] + 0.2))
             with suppress(psutil.Error):
-                rng.choice(family).kill()
-            with suppress(subprocess.TimeoutExpired):
-                job.wait(3)
-            job.terminate()  # The victim had ended by itself, or the run went on in fresh processes.
-        left = box.litter(30)
-        tally["left for the next run" if left else "clean"] += 1
-        if left:
-            assert not box.processes(), (turn, left)
-            run([*box.enter, mpi().python, "-m", "mpharness", *words()], env)
-            assert box.litter() == [], turn
-    print(tally)
+                victim = rng.choice([top := psutil.Process(job.pid), *top.children(recursive=True)])
+                name = victim.name()
+                victim.kill()
+            job.wait(60)
+        if box.litter(30):
+            swept += 1
+            run([*box.enter, mpi().python, "-m", "mpharness", *words(timeout=60)], env)
+            if left := box.litter():
+                failures.append((turn, under, name, left))
+                print(failures[-1], flush=True)
+                subprocess.run(
+                    [*box.enter, "find", "/dev/shm", box.env["TMPDIR"], "-mindepth", "1", "-delete"]
+                )
+    print(f"{swept} of 200 left names for the next run")
+    assert failures == []
 
 
 @pytest.mark.slow

@@ -12,7 +12,7 @@ from tests.watch.planting import case, outcome, words
 from tests.watch.sandbox import namespaces
 
 KINDS = ("net", "uts", "ipc", "mount")
-NODE = "hostname {}; ip link set lo up; mount -t tmpfs none /dev/shm"
+NODE = "hostname {}; ip link set lo up; mount -t tmpfs none /dev/shm; mount -t sysfs none /sys"
 FIRST, SECOND = "10.99.0.1", "10.99.0.2"
 
 
@@ -31,6 +31,9 @@ def cluster(tmp_path_factory):
         for enter, address in ((first, FIRST), (second, SECOND)):
             script = f"ip address add {address}/24 dev eth0; ip link set eth0 up"
             subprocess.run([*enter, "sh", "-ec", script], check=True)
+        for enter in (first, second):
+            script = "until grep -q up /sys/class/net/eth0/operstate; do sleep 0.05; done"
+            subprocess.run([*enter, "sh", "-c", script], check=True, timeout=10)
         onward = shlex.join(word for word in second if word not in ("--user", "--preserve-credentials"))
         (folder / "rsh").write_text(f'#!/bin/sh\nshift\nexec {onward} sh -c "$*"\n')
         (folder / "rsh").chmod(0o755)
