@@ -12,10 +12,12 @@ static void *mpi(void) {
     return mpich ? mpich : dlopen("libmpi.so.40", RTLD_LAZY | RTLD_NOLOAD);
 }
 
-#define WRAP(name, place)                                                             \
+/* Open MPI has no large counts, but mpi4py calls them once it finds them here. */
+#define WRAP(name, narrow, place)                                                     \
     int MPI_##name(word a, word b, word c, word d, word e, word f, word g, word h) {  \
         static int (*real)(word, word, word, word, word, word, word, word), calls;    \
         if (!real) real = dlsym(mpi(), "PMPI_" #name);                                \
+        if (!real) real = dlsym(mpi(), "PMPI_" #narrow);                              \
         if (planted("stall", place) && ++calls == 4) pause();                         \
         if (planted("crash", place) && ++calls == 4) abort();                         \
         plant(place);                                                                 \
@@ -24,12 +26,12 @@ static void *mpi(void) {
         return result;                                                                \
     }
 
-WRAP(Comm_dup, "create")
-WRAP(Comm_split, "split")
-WRAP(Allreduce, "call")
-WRAP(Allreduce_c, "call")
-WRAP(Iallgather, "group")
-WRAP(Iallgather_c, "group")
+WRAP(Comm_dup, Comm_dup, "create")
+WRAP(Comm_split, Comm_split, "split")
+WRAP(Allreduce, Allreduce, "call")
+WRAP(Allreduce_c, Allreduce, "call")
+WRAP(Iallgather, Iallgather, "group")
+WRAP(Iallgather_c, Iallgather, "group")
 
 /* As in a container, whose seccomp profile refuses this call. */
 int fanotify_init(unsigned flags, unsigned modes) {

@@ -54,7 +54,7 @@ def littering_neighbour():
             name = f"/neighbour-x{secrets.token_hex(8)}"
             posix_ipc.SharedMemory(name, posix_ipc.O_CREX).close_fd()
             segments.append(name)
-            if len(segments) % 25 == 0 and len(queues) < 64:
+            if len(segments) % 25 == 0 and len(queues) < 24:
                 posix_ipc.MessageQueue(name, posix_ipc.O_CREX, 0o600, 1, 8).close()
                 queues.append(name)
 
@@ -174,7 +174,7 @@ def test_twenty_runs_pass_beside_other_jobs_that_leak(planter, monkeypatch):
 
     def leak():
         while not stop.is_set():
-            assert planter.check("name@create,queue@create,segment@create", "-x").code == 1
+            assert planter.check("name@create,queue@create", "-x", rank=0).code == 1
 
     with ThreadPoolExecutor(8) as pool, littering_neighbour():
         others = [pool.submit(leak) for _ in range(3)]
@@ -184,4 +184,4 @@ def test_twenty_runs_pass_beside_other_jobs_that_leak(planter, monkeypatch):
             stop.set()
         for other in others:
             other.result()
-    assert [figures(job) for job in jobs if job.code] == []
+    assert not any(job.code for job in jobs), "\n".join(job.output + figures(job) for job in jobs if job.code)

@@ -97,7 +97,7 @@ class Gauges:
         return found
 
     def exhausted(self, resource: Resource) -> bool:
-        return resource in (resources.QUEUES, resources.OPEN_QUEUES) and names.queues_spent(self._probe)
+        return resource in resources.SCARCE and names.queues_spent(self._probe)
 
     def describe(self, gauge: Gauge) -> str:
         """What is held, as far as it has names."""

@@ -21,6 +21,8 @@ class Reading(NamedTuple):
     """How many processes are in this state. `ranks` lists the first of them."""
     pressing: bool = False
     """It has grown steadily by its resource's `plenty`."""
+    slight: bool = False
+    """It has grown by less than its resource's `creep`."""
     common: bool = False
     """It is the node's or the GPU's, and `rank` only read it."""
     left: int = 0

@@ -8,7 +8,7 @@ import numpy as np
 
 from mpharness.run.leaks.gauges import Gauge, Gauges, shown
 from mpharness.run.leaks.readings import Reading, Readings, merge
-from mpharness.run.leaks.resources import KIB, Resource
+from mpharness.run.leaks.resources import KIB, SCARCE, Resource
 from mpharness.run.leaks.timing import moved_by
 from mpharness.run.leaks.trend import State, next_stop, trend
 from mpharness.run.rig import Rig
@@ -72,12 +72,14 @@ class Series:
             held = dict(self._table[: self._rows, [0, column]].tolist())
             found = trend(held, self.done, resource.step, resource.slack * self._cycle.grain)
             grown = held[self.done] - held[self.done // 4]
+            sharers = max(2, len(self._rig.world.neighbours)) if resource in SCARCE else 1
             readings[gauge] = Reading(
                 *found,
                 tuple(held.items()),
                 seat.rank,
                 (seat.rank,),
-                pressing=found.state == State.STEADY and grown >= resource.plenty and self.done > 4,
+                pressing=found.state == State.STEADY and grown * sharers >= resource.plenty and self.done > 4,
+                slight=grown < resource.creep,
                 common=gauge.common,
                 held=self._gauges.describe(gauge) if found.state else "",
                 gpu=seat.gpu,
@@ -126,10 +128,13 @@ def _until_sure(rig: Rig, series: Series, cycle: Cycle) -> Readings:
         pressing = any(reading.pressing for reading in readings.values())
         long_enough = max(done / cycle.proof, seconds / _PATIENCE if done >= _FEWEST_TO_BLAME else 0)
         for resource, reading in readings.items():
-            if reading.state >= (State.STEADY if pressing or long_enough >= 1 else State.LEAKS):
+            proven = done >= cycle.proof or ((pressing or long_enough >= 1) and not reading.slight)
+            if reading.state >= (State.STEADY if proven else State.LEAKS):
                 leaks.setdefault(resource, reading._replace(state=State.LEAKS))
-        if any(reading.state and resource not in leaks for resource, reading in readings.items()):
-            finished = pressing or long_enough >= (1 if leaks else _OVERTIME)
+        if doubts := {reading.state for resource, reading in readings.items() if resource not in leaks} - {
+            State.FLAT
+        }:
+            finished = pressing or (State.STEADY not in doubts and long_enough >= (1 if leaks else _OVERTIME))
         else:
             finished = bool(leaks) or done >= cycle.proof or 2 * seconds > _EASY
         if finished:
