@@ -1,5 +1,6 @@
 """Turning a job's records and its ending into reports and an exit code."""
 
+from collections import deque
 from dataclasses import replace
 
 from mpharness.report.reporter import Reporter
@@ -15,28 +16,31 @@ class Account:
     def __init__(self, outputs: Outputs) -> None:
         self._reporter = Reporter(outputs)
         self._command = ""
-        self.reported: set[str] = set()
-        """The ids of the cases that have an outcome."""
+        self._latest: deque[Cases] = deque(maxlen=2)
 
     def add(self, record: Record) -> None:
         if isinstance(record, Start):
             self._command = record.command
         elif isinstance(record, Cases):
-            self.reported.update(ids_in(record))
+            self._latest.append(record)
         self._reporter.add(record)
 
+    def just_reported(self, case: str | None) -> bool:
+        """A process stays in a batch's last case until the next begins."""
+        return any(case in ids_in(batch) for batch in self._latest)
+
     def add_last_words(self, finding: Finding) -> None:
-        """A case that has an outcome already keeps it, as when a smaller form of it is being tried."""
+        """A case that has an outcome already keeps it."""
         if finding.case and self._command and not finding.replay:
             finding = replace(finding, replay=f"{self._command} --case {finding.case}")
         self.add(finding)
-        if finding.case and finding.case not in self.reported:
+        if finding.case and not self.just_reported(finding.case):
             self.add(Cases(failed=(finding.case,)))
 
     def conclude(self, ending: Ending) -> int:
         with self._reporter as reporter:
             if ending.refusal:
-                if self.reported:
+                if self._latest:
                     reporter.finish(interrupted=True)
                 return Crier().conclude(ending)
             if ending.finding:

@@ -92,6 +92,8 @@ class Launches:
         finally:
             self._end(launcher)
             loop.leave(door)
+            if self._link:
+                loop.hang_up(self._link)
             sweep()
 
     def _hung_up(self) -> bool:
@@ -197,7 +199,7 @@ class Supervisor:
                 say(f"giving up after {self._crashes} crashes. Leave the cases that crash out with --disable")
                 return ending
             # One that has its outcome already leaves the selection, and so those that are done.
-            done -= finding.case in account.reported
+            done -= account.just_reported(finding.case)
             account.add_last_words(finding)
             if self._launches.signal:
                 return Ending(signal=self._launches.signal)

@@ -14,6 +14,7 @@ from mpharness.spec.options import Selection
 from mpharness.spec.scenarios import SCENARIOS
 from mpharness.spec.selecting import disabler, select, why_skipped
 from mpharness.spec.text import read_disabled
+from mpharness.watch.post import Step
 
 MOST_CASES = 100_000_000
 _SURELY_FITS = 128 << 20
@@ -41,6 +42,7 @@ class Plan:
         self.total, need, largest = 0, 0, None
         for case, _, disabled in self._everything():
             self.total += 1
+            rig.post.step(Step.PREPARING)
             if self.total > MOST_CASES:
                 raise UsageError(f"this selects more than {MOST_CASES:,} cases. Narrow it, or use --shard")
             if (its_need := self._footprint(case)) > need and not (

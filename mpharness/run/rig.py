@@ -97,8 +97,10 @@ class Rig:
     def configure(self, settings: Settings) -> None:
         """Make the communicator afresh under these environment variables, with earlier ones put back."""
         if settings != self.settings:
+            self.post.enter("")
             self.destroy(self.comm)
             self._set_environment(settings)
+            self.post.enter(" ".join(map("=".join, settings)))
             self.comm = self.create()
 
     def command(self, seed: int) -> str:

@@ -52,6 +52,8 @@ class Hydra:
             if kvs := re.search(rb"cmd=my_kvsname .*kvsname=(\S+)", data):
                 for name in _shared_memory_of(kvs[1]):
                     ledger.note("memory", name)
+            if topology := re.search(rb"value=(/\S*/hydra_hwloc_xmlfile_\w+)", data):
+                ledger.note("file", os.fsdecode(topology[1]))  # Only MPI_Init reads it.
             _send(rank, data)
 
         def from_rank() -> None:

@@ -20,7 +20,12 @@ _LEDGER = re.compile(r"mpharness-[0-9a-f]{16}\.ledger")
 _MPICH = "mpich_shm_|mpich_vci_"
 _LIBRARIES = f"{_MPICH}|mpich_shar_tmp|sm_segment\\.|vader_segment\\.|nccl-"
 
-Kind = Literal["memory", "queue", "mps"]
+Kind = Literal["memory", "queue", "file", "mps"]
+_UNLINK = {
+    "memory": posix_ipc.unlink_shared_memory,
+    "queue": posix_ipc.unlink_message_queue,
+    "file": os.unlink,
+}
 
 
 def remove(kind: Kind, name: str) -> None:
@@ -28,9 +33,9 @@ def remove(kind: Kind, name: str) -> None:
         from mpharness.watch.mps import stop_daemon
 
         stop_daemon(name)
-        return
-    with suppress(posix_ipc.Error, OSError):
-        (posix_ipc.unlink_shared_memory if kind == "memory" else posix_ipc.unlink_message_queue)(name)
+    elif unlink := _UNLINK.get(kind):
+        with suppress(posix_ipc.Error, OSError):
+            unlink(name)
 
 
 def library_memory(paths: Iterable[str], *, only_mpich: bool = False) -> list[str]:

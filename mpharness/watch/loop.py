@@ -53,13 +53,16 @@ class Loop:
         def read() -> None:
             messages = door.admit(link, link.receive()) if door else link.receive()
             if messages is None:
-                self.forget(link.fileno())
-                link.channel.close()
+                self.hang_up(link)
                 on_loss()
             for message in messages or ():
                 on_message(*message)
 
         self.watch(link.fileno(), read)
+
+    def hang_up(self, link: Link) -> None:
+        self.forget(link.fileno())
+        link.channel.close()
 
     def attend(self, door: Door, on_message: Callable[..., None], on_loss: Callable[[Link], object]) -> None:
         """Listen to each link that comes in. The handlers are given the link first."""

@@ -26,6 +26,7 @@ from mpharness.watch.procfs import mapped_files
 STACK_SIGNAL = signal.SIGRTMIN + 7
 
 _TICK, _PREPARING = board.TICK, int(Step.PREPARING)
+_QUEUE_AT, _QUEUE_LENGTH, _QUEUED = board.QUEUE_AT, board.QUEUE_LENGTH, board.QUEUED.size
 _write_case = board.CASE.pack_into
 _write_queued = board.QUEUED.pack_into
 
@@ -129,8 +130,9 @@ class WatchedPost(Post):
         name = case.encode()
         _write_case(self._slot, 8, number, len(name), name)
         if self._queueing:
-            at = board.QUEUE_AT + number % board.QUEUE_LENGTH * board.QUEUED.size
-            _write_queued(self._private, at, number, len(name), name)
+            _write_queued(
+                self._private, _QUEUE_AT + number % _QUEUE_LENGTH * _QUEUED, number, len(name), name
+            )
         self._ticks = ticks = self._ticks + _TICK
         self._words[0] = ticks + _PREPARING
         return number

@@ -1,0 +1,24 @@
+from tests.jobs import mpi, run
+
+PROGRAM = """
+import time
+from mpharness.world.startup import start_mpi, stop_mpi
+comm = start_mpi()
+from mpharness.world.world import World
+
+with World(comm) as world:
+    for turn in range(300):
+        time.sleep(0.001 * (turn % 7 == world.process))
+        merged = world.combine([(world.process, turn)], lambda parts: sum(parts, []))
+        assert merged == [(process, turn) for process in range(3)], merged
+    assert world.on_node(world.process) == [0, 1, 2]
+    assert world.all_came(5, 30)
+    assert not world.all_came(6 + (world.process == 2), 0.2)
+    comm.Barrier()
+stop_mpi()
+"""
+
+
+def test_a_quick_process_never_takes_a_slow_ones_turn():
+    job = run(mpi().command(3, "-c", PROGRAM))
+    assert job.code == 0, job.output
