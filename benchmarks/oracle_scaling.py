@@ -1,6 +1,6 @@
 """What palettes cost one process as the ranks grow, with one rank a process and the others simulated.
 
-Run it as `python benchmarks/oracle_scaling.py`. It times all that the process does itself: its own rows, its
+It times all that the process does itself: its own rows, its
 slice of the right answers, and putting the slices together. Passing them round is not in it.
 """
 

@@ -30,7 +30,8 @@ class Mpi:
 
     def environment(self, extra=None):
         path = f"{Path(self.mpirun).parent}{os.pathsep}{os.environ['PATH']}"
-        return {**os.environ, "PYTHONPATH": str(ROOT), "PATH": path, **self.env, **(extra or {})}
+        modules = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+        return {**os.environ, "PYTHONPATH": modules, "PATH": path, **self.env, **(extra or {})}
 
 
 def missing(what):
