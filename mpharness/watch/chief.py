@@ -29,35 +29,41 @@ class Chief:
         self.deadline = ward.timeout
         """When no process at or below this watcher deserves any more time."""
         self.due = float("inf")
-        """When the troubles so far end the job."""
+        """When the worst trouble so far ends the job."""
         self.expected = ward.processes
         self.ending: Ending | None = None
         self.closed = False
         """The records end here."""
         self._passed_on = 0.0
-        self._troubles: list[tuple[int, Ending]] = []
+        self._worst: tuple[int, Ending] | None = None
         self._finished: dict[int, Verdict] = {}
         self._unsent: list[tuple[Any, ...]] = []
         self._question = ""
         self._answers: dict[int, Any] = {}
 
     def hear(self, name: str, *rest: Any) -> None:
+        """Of its troubles, a node passes on only one that outweighs those before it."""
         if name == "patience":
             self.deadline = max(self.deadline, self._loop.now + rest[0])
-        elif self._tree.above:
-            self._tree.above.send(name, *rest)
-        elif name == "answer":
-            question, process, answer = rest
-            if question == self._question:
-                self._answers[process] = answer
-        else:
+            return
+        if name == "trouble":
+            weight, grace, packed = rest
+            if self._worst and self._worst[0] <= weight:
+                return
+            self._worst = weight, unpack(packed)
+            self.due = min(self.due, self._loop.now + grace)
+        elif name == "finished":
+            self._finished[rest[0]] = rest[1]
+        elif rest[0] == self._question:
+            self._answers[rest[1]] = rest[2]
+        if self._tree.above or name != "answer":
             self._unsent.append((name, *rest))
-            if name == "finished":
-                self._finished[rest[0]] = rest[1]
-            else:
-                weight, grace, packed = rest
-                self._troubles.append((weight, unpack(packed)))
-                self.due = min(self.due, self._loop.now + grace)
+        self._send_up()
+
+    def _send_up(self) -> None:
+        while self._unsent and self._tree.above:
+            self._tree.above.send(*self._unsent.pop(0))
+            self.due = float("inf")
 
     def answer(self, question: str, answer: object) -> None:
         self.hear("answer", question, self._ward.process, answer)
@@ -67,30 +73,27 @@ class Chief:
         self.hear("trouble", weight, grace, ending.pack())
 
     def pass_on(self) -> None:
-        if above := self._tree.above:
-            while self._unsent:
-                above.send(*self._unsent.pop(0))
-            self.due = float("inf")
-            if self.deadline > self._passed_on + 0.01:
-                above.send("patience", self.deadline - self._loop.now)
-                self._passed_on = self.deadline
+        self._send_up()
+        if self._tree.above and self.deadline > self._passed_on + 0.01:
+            self._tree.above.send("patience", self.deadline - self._loop.now)
+            self._passed_on = self.deadline
 
     def decide(self) -> None:
         """For a watcher with none above."""
         overdue = self._loop.now >= self.deadline
         enough = len(self._finished) >= self.expected or overdue
-        mild = all(weight >= SIGNALLED for weight, _ in self._troubles)
+        mild = not self._worst or self._worst[0] >= SIGNALLED
         if enough and mild and self._tree.processes <= self._finished.keys():
             self.ending = Ending(max(self._finished.values(), key=exit_code))
-        elif self._loop.now >= self.due:
-            self.ending = min(self._troubles, key=lambda trouble: trouble[0])[1]
-        elif overdue and not self._troubles:
+        elif self._worst and self._loop.now >= self.due:
+            self.ending = self._worst[1]
+        elif overdue and not self._worst:
             self._look_into_stall()
 
     def _look_into_stall(self) -> None:
         ward, deadline = self._ward, self.deadline
         answers = self.survey(self._tree.processes, _ANSWER_SECONDS, "where")
-        if self.deadline > max(deadline, self._loop.now) or self._troubles:
+        if self.deadline > max(deadline, self._loop.now) or self._worst:
             return
         seen = [Sighting(*one) for answer in answers.values() for one in answer]
         everyone = {*range(self.expected if self.expected > 1 else 0), *self._tree.processes}

@@ -21,6 +21,7 @@ class Link:
 
     def __init__(self, channel: socket.socket, codec: Any = json) -> None:
         self.channel = channel
+        self.local = channel.family == socket.AF_UNIX
         self.trusted = True
         self._codec = codec
         self._buffer = bytearray()
@@ -106,7 +107,7 @@ class Door:
         except OSError:
             return None
         with suppress(OSError):
-            if server.family != socket.AF_UNIX:
+            if not link.local:
                 link.trusted = False
                 link.channel.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 link.channel.sendall(self.address.greeting.encode(), socket.MSG_NOSIGNAL)

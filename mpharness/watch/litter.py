@@ -81,6 +81,9 @@ def remove_launchers_files(launcher: int) -> None:
     folder = os.environ.get("PMIX_SERVER_TMPDIR", "")
     if re.fullmatch(rf"(ompi|pid|prte\w*)(\..*)?\.{launcher}(\.\d+)?", os.path.basename(folder)):
         shutil.rmtree(folder, ignore_errors=True)
+        if os.path.basename(parent := os.path.dirname(folder)).startswith("ompi."):
+            with suppress(OSError):  # Before version 5, all of a user's jobs share it.
+                os.rmdir(parent)
 
 
 def sweep() -> None:

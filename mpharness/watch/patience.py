@@ -15,6 +15,8 @@ EXCUSE = 1.0
 """Seconds that one sign of life buys."""
 MOST_TIMEOUTS = 4
 MOST_TIMEOUTS_SETTING_UP = 10
+_MPI_SECONDS = 3.0
+"""For starting and shutting down, however short the timeout. Open MPI sleeps for a second in MPI_Init."""
 _SHORT_TURN = 200e-6
 """A process that gives its CPU back sooner than this is only polling."""
 _ASLEEP = 0.0025
@@ -22,7 +24,9 @@ _ASLEEP = 0.0025
 
 
 def allowance(position: Position, ranks: int, crowding: float) -> float:
-    """Seconds that one case's calls may take, since nothing can be posted from within the library."""
+    """Seconds that one step may take, since nothing can be posted from within the library."""
+    if position.step in (Step.STARTING, Step.FINISHING):
+        return _MPI_SECONDS
     parsed = case_named(position.case)
     return parsed.largest_buffer(ranks) * max(parsed.times, 1) * max(crowding, 1) / SLOWEST if parsed else 0
 

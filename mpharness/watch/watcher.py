@@ -9,7 +9,7 @@ from mpharness.spec.errors import UsageError
 from mpharness.spec.findings import Verdict, exit_code
 from mpharness.watch.blame import crash
 from mpharness.watch.chief import DEATH, LEFT, RAISED, SIGNALLED, Chief
-from mpharness.watch.ending import INTERRUPTS, Crier, Ending, Scribe
+from mpharness.watch.ending import INTERRUPTS, Crier, Ending, Scribe, say
 from mpharness.watch.link import Address
 from mpharness.watch.litter import sweep
 from mpharness.watch.loop import Loop
@@ -18,7 +18,7 @@ from mpharness.watch.ward import Ward
 
 _BEAT = 2.0
 _CHIEF_SILENCE = 15.0
-"""Seconds past its own deadline after which a watcher that hears nothing from above gives up."""
+"""Seconds past its own deadline after which a watcher gives up on process 0's silent node."""
 _LATECOMERS = 2.0
 """Seconds for which a job that fails at its very start waits for the watchers that are still starting."""
 _LEAVING_TOGETHER = 3.0
@@ -36,7 +36,7 @@ class Watcher:
         self._tree = Tree(self.loop, ward.process, self._from_below, self._obey, self._on_loss)
         self._chief: Chief = Chief(self.loop, self._tree, ward, self._obey)
         self._scribe: Scribe | None = None
-        self._tick = min(max(ward.timeout / 8, 0.05), 0.5)
+        self._tick = min(max(ward.timeout / 8, 0.05), 0.25)
         self._next_look = self._next_beat = 0.0
         self._verdict: Verdict | None = None
         self._mourned = self._halted = self._cut_off = False
@@ -109,7 +109,9 @@ class Watcher:
         if number := ward.interruption(now):
             self.interrupt(number)
         if tree.above:
-            if now > max(chief.deadline, tree.heard_from_above) + _CHIEF_SILENCE and not self._halted:
+            silent = now > max(chief.deadline, tree.heard_from_above) + _CHIEF_SILENCE
+            if silent and not tree.above.local and not chief.closed:
+                say(f"hang: rank {ward.process * ward.ranks} no longer hears from process 0's node")
                 self._on_loss(None)
         elif now >= self._next_beat:
             self._next_beat = now + _BEAT
@@ -187,6 +189,8 @@ class Watcher:
                 self._chief.answer(name, ward.sightings())
             case "stack" if ward.process in rest[0]:
                 self._chief.answer(name, ward.stack())
+            case "close":
+                self._chief.closed = True
             case "halt":
                 self._halted = True
                 ward.halt()
@@ -211,7 +215,7 @@ class Watcher:
     def _conclude(self, ending: Ending) -> None:
         """Launchers kill a job soon after its first process fails, so none ends before all is done."""
         ward, tree = self._ward, self._tree
-        self._chief.closed = True
+        self._obey("close")
         if not ending.verdict:
             self._obey("halt")
         if not ward.joined and not ending.verdict:
