@@ -71,7 +71,15 @@ def test_a_run_under_slurm(tmp_path, under, words, code, verdict):
         pytest.skip("a private Slurm needs root")
     launcher = mpi(under)
     sbatch = ["sbatch", "--wait", "--nodes=1", "--ntasks-per-node=2", "--gpus-per-node=2"]
-    words = ["--backend", "mpi", "--collective", "allreduce", *(words or ("-d", "int32,float32"))]
+    words = [
+        "--backend",
+        "mpi",
+        "--suite",
+        "collectives",
+        "--collective",
+        "allreduce",
+        *(words or ("-d", "int32,float32")),
+    ]
     done = subprocess.run(
         [*NAMESPACES, WITH_SLURM, *sbatch, ROOT / "launch/slurm.sbatch", *words],
         cwd=tmp_path,
