@@ -5,6 +5,7 @@ Every pytest run imports this module, so it imports the rest of mpharness only o
 
 from argparse import SUPPRESS
 from collections.abc import Callable, Generator, Iterator
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -79,14 +80,12 @@ def mpharness_session(request: pytest.FixtureRequest) -> "Session":
 @pytest.fixture
 def mpharness_comm(request: pytest.FixtureRequest, mpharness_session: "Session") -> Iterator["Intracomm"]:
     """An mpi4py communicator of all processes, which no other test has used."""
-    mpharness_session.barrier()
-    comm, failures = mpharness_session.comm.Dup(), request.session.testsfailed
-    yield comm
     from mpharness.pytest_plugin.sessions import JOB
 
-    # MPI would give a later communicator its context, and with it the messages that a broken test left.
     job = request.config.stash.get(JOB, None)
-    if comm and request.session.testsfailed == failures and not (job and job.uneven):
+    with job.lend() if job else nullcontext(mpharness_session.comm.Dup()) as comm:
+        yield comm
+    if comm and not job:
         comm.Free()
 
 

@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
@@ -13,7 +14,17 @@ from mpharness.spec.options import Options
 from mpharness.watch.post import Post, Step
 
 if TYPE_CHECKING:
+    from mpi4py.MPI import Intracomm
+
     from mpharness.world.world import World
+
+_HELD = 128
+
+
+def _prepared(comm: "Intracomm") -> "Intracomm":
+    """mpi4py's first reduction of objects waits with the GIL held, so nothing could ask it to exit."""
+    comm.reduce(0)
+    return comm
 
 
 class Job:
@@ -26,6 +37,8 @@ class Job:
         """The test under way has not passed, and may have left calls without their partners."""
         self._label, self._step = "", Step.PREPARING
         self._meeting = False
+        self._held: deque[Intracomm] = deque()
+        _prepared(world.comm)
 
     def enter(self, label: str, step: Step = Step.CALLING) -> None:
         """All processes do so together. It is what the report of a hang names."""
@@ -41,6 +54,22 @@ class Job:
             yield
         finally:
             self.enter(self._label, self._step)
+
+    @contextmanager
+    def lend(self) -> Iterator["Intracomm"]:
+        """A new communicator. MPI would give a freed one's context, and stray messages, to the next."""
+        __tracebackhide__ = True
+        self.barrier()
+        yield (comm := _prepared(self.world.comm.Dup()))
+        self._held.append(comm)
+        if not self.uneven:
+            comm = self._held.pop()
+        elif len(self._held) > _HELD:
+            comm = self._held.popleft()
+        else:
+            return
+        if comm:  # The test may have freed it.
+            comm.Free()
 
     def barrier(self) -> None:
         """Raises `Parted` if some process has left the test instead."""

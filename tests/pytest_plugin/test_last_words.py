@@ -31,7 +31,7 @@ def ended(folder, test, *args, **how):
 
 @pytest.mark.parametrize("under", ["default", "openmpi"])
 def test_a_failure_before_a_collective(tmp_path, under):
-    test = "def test_it():\n    assert rank != 1, 'too ' + 'soon'\n    world.Barrier()"
+    test = "def test_it():\n    assert rank != 1, 'too ' + 'soon'\n    world.allreduce(1)"
     result, said = ended(tmp_path, test, "--mpharness-grace=1", "--mpharness-timeout=1h", under=under)
     assert result.code == 1
     assert said.startswith("rank 1: AssertionError: too soon")
