@@ -5,6 +5,7 @@ import gc
 import os
 import signal
 import socket
+import time
 from collections.abc import Callable
 
 from mpharness.spec.errors import UsageError
@@ -81,6 +82,7 @@ class Child(Ward):
             self._kill()  # The call does not wait.
 
         self._ledger = Ledger()
+        self._ledger.note("ucx", str(time.time()))
         if self.hydra:
             self.hydra.relay(loop, self._ledger, aborted)
 
@@ -94,7 +96,7 @@ class Child(Ward):
         return self.launcher not in (None, os.getppid())
 
     def interruption(self, now: float) -> int:
-        return signal.SIGHUP if self._orphaned() else 0
+        return signal.SIGHUP if self._orphaned() or (self.hydra and self.hydra.lost) else 0
 
     def settle(self) -> None:
         """Open MPI needs the names of its shared memory for longer, so they can only be listed."""

@@ -39,7 +39,9 @@ class Hydra:
         """With `rank`, the process talks to that socket's other end in place of the launcher."""
         self._launcher = socket.socket(fileno=descriptor)
         self._rank = rank
-        self._open = rank is None
+        self._started, self._finalised = rank is None, False
+        self.lost = False
+        """The launcher hung up on a rank that had not finalised."""
 
     def relay(self, loop: Loop, ledger: Ledger, aborted: Callable[[str], None]) -> None:
         """`aborted` gets the error code that the rank gave to MPI_Abort."""
@@ -48,7 +50,8 @@ class Hydra:
 
         def from_launcher() -> None:
             if not (data := _receive(self._launcher)):
-                loop.forget(self._launcher.fileno())  # As it does once the rank has finalised.
+                loop.forget(self._launcher.fileno())
+                self.lost = not self._finalised
             if kvs := re.search(rb"cmd=my_kvsname .*kvsname=(\S+)", data):
                 for name in _shared_memory_of(kvs[1]):
                     ledger.note("memory", name)
@@ -62,7 +65,8 @@ class Hydra:
             elif abort := re.search(rb"cmd=abort(?:.*?exitcode=(-?\d+))?", data):
                 aborted((abort[1] or b"1").decode())
             else:
-                self._open = (self._open or b"cmd=init pmi_version=1" in data) and b"cmd=finalize" not in data
+                self._started |= b"cmd=init pmi_version=1" in data
+                self._finalised |= b"cmd=finalize" in data
                 _send(self._launcher, data)
 
         loop.watch(self._launcher.fileno(), from_launcher)
@@ -72,7 +76,7 @@ class Hydra:
         """`take_all`: some processes cannot be reached, so the launcher must end them."""
         if take_all:
             _send(self._launcher, f"cmd=abort exitcode={code}\n".encode())
-        elif self._open:
+        elif self._started and not self._finalised:
             _send(self._launcher, b"cmd=finalize\n")
         else:
             return

@@ -9,9 +9,10 @@ import fcntl
 import json
 import os
 import re
+import signal
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import Literal
+from typing import BinaryIO, Literal
 
 import posix_ipc
 
@@ -19,8 +20,10 @@ _FOLDER = "/dev/shm"
 _LEDGER = re.compile(r"mpharness-[0-9a-f]{16}\.ledger")
 _MPICH = "mpich_shm_|mpich_vci_"
 _LIBRARIES = f"{_MPICH}|mpich_shar_tmp|sm_segment\\.|vader_segment\\.|nccl-"
+_STARTING_SECONDS = 30
+_COARSE_CLOCK = 0.02
 
-Kind = Literal["memory", "queue", "file", "mps"]
+Kind = Literal["memory", "queue", "file", "mps", "ucx"]
 _UNLINK = {
     "memory": posix_ipc.unlink_shared_memory,
     "queue": posix_ipc.unlink_message_queue,
@@ -33,9 +36,31 @@ def remove(kind: Kind, name: str) -> None:
         from mpharness.watch.mps import stop_daemon
 
         stop_daemon(name)
+    elif kind == "ucx":
+        _remove_ucx_memory(float(name))
     elif unlink := _UNLINK.get(kind):
         with suppress(posix_ipc.Error, OSError):
             unlink(name)
+
+
+def _remove_ucx_memory(began: float) -> None:
+    """UCX gives its memory a random name for a moment in MPI_Init, so only its age tells whose it is."""
+    with suppress(OSError):
+        for name in os.listdir(_FOLDER):
+            if name.startswith("ucx_shm_posix_"):
+                with suppress(OSError), _opened(path := f"{_FOLDER}/{name}") as file:
+                    if -_COARSE_CLOCK < os.fstat(file.fileno()).st_mtime - began < _STARTING_SECONDS:
+                        # The lease is refused while any process has it open or mapped.
+                        fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)
+                        fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_WRLCK)
+                        os.unlink(path)
+
+
+def _opened(path: str) -> BinaryIO:
+    """Only a file of this user's."""
+    if os.lstat(path).st_uid != os.geteuid():
+        raise PermissionError(path)
+    return open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb")
 
 
 def library_memory(paths: Iterable[str], *, only_mpich: bool = False) -> list[str]:
@@ -95,10 +120,9 @@ def sweep() -> None:
 
 
 def _settle(path: str) -> None:
-    with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)) as ledger:
-        if os.fstat(ledger.fileno()).st_uid == os.geteuid():
-            fcntl.flock(ledger, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            for line in ledger:
-                if line.endswith("\n"):
-                    remove(*json.loads(line))
-            os.unlink(path)
+    with _opened(path) as ledger:
+        fcntl.flock(ledger, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        for line in ledger:
+            if line.endswith(b"\n"):
+                remove(*json.loads(line))
+        os.unlink(path)

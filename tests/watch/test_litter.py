@@ -10,6 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from mpharness.watch import litter
 from tests.jobs import ROOT, mpi, run
 from tests.watch.planting import announced, words
 from tests.watch.sandbox import sandbox
@@ -94,6 +95,17 @@ def test_the_next_run_clears_what_dead_jobs_left_and_only_that(box):
     assert box.names() == ["mpharness-notes", "mpich_shm_1234_0"]
 
 
+def test_of_ucxs_memory_only_what_is_unused_and_as_young_as_the_job_goes(tmp_path, monkeypatch):
+    monkeypatch.setattr(litter, "_FOLDER", str(tmp_path))
+    old, used, dead = (tmp_path / f"ucx_shm_posix_{number}" for number in range(3))
+    for path in (old, used, dead):
+        path.write_bytes(b"x")
+    os.utime(old, (0, 0))
+    with open(used, "r+b"):
+        litter.remove("ucx", str(time.time() - 1))
+    assert sorted(tmp_path.iterdir()) == [old, used]
+
+
 def test_no_room_for_queues_is_a_refusal(box):
     command, env = job_in(box, "::", *words(timeout=60))
     job = run(["prlimit", "--msgqueue=0", *command], env)
@@ -119,7 +131,14 @@ def test_200_kills_at_random_moments(box):
                 victim = rng.choice([top := psutil.Process(job.pid), *top.children(recursive=True)])
                 name = victim.name()
                 victim.kill()
-            job.wait(60)
+            try:
+                job.wait(20)
+            except subprocess.TimeoutExpired:
+                # Hydra waits for ever for a proxy that is killed before it has called back.
+                if name != "hydra_pmi_proxy" or top.children(recursive=True)[2:]:
+                    failures.append((turn, under, name, top.children(recursive=True)))
+                print(turn, name, "stalled", top.children(recursive=True), flush=True)
+                job.terminate()
         if box.litter(30):
             swept += 1
             run([*box.enter, mpi().python, "-m", "mpharness", *words(timeout=60)], env)
