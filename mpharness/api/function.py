@@ -132,7 +132,7 @@ class Function:
         if not selection.collectives:  # All, which naming an op would otherwise narrow to the reductions.
             selection = replace(selection, collectives=tuple(COLLECTIVES))
         cases, roots = selection.cases, (0, 1) if selection.roots == "all" else selection.roots
-        asked = {
+        asked: dict[str, set[Any]] = {
             "op": {case.op for case in cases if case.op} if cases else set(selection.ops),
             "root": {case.root for case in cases} if cases else set(roots),
             "call": {case.collective for case in cases} if cases else set(selection.collectives),
