@@ -42,6 +42,7 @@ def test_a_silent_wrong_answer_fails_and_a_refusal_is_a_skip():
     assert [job.report["counts"][key] for key in ("failed", "skipped", "passed")] == [1, 1, 2]
     found = {finding["kind"]: finding for finding in job.report["findings"]}
     assert (found["wrong-value"]["rank"], found["wrong-value"]["index"]) == (1, 1)
+    assert found["overrun"]["rank"] == 1  # The column beside it has changed.
     assert "torch declines" in job.output
 
 
