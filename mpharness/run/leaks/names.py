@@ -9,10 +9,9 @@ from bisect import bisect_left
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, suppress
 
-import posix_ipc
-
 from mpharness.run.leaks.makers import Makers
 from mpharness.run.leaks.resources import GIB, KIB
+from mpharness.spec.errors import UsageError
 from mpharness.watch.names import Names
 
 _FSOPEN, _FSCONFIG, _FSMOUNT = 430, 431, 432
@@ -47,7 +46,7 @@ def queue_room(names: Names) -> int:
         resource.setrlimit(resource.RLIMIT_MSGQUEUE, (limit, hard))
         try:
             names.queue("probe", create=True).close()
-        except (OSError, posix_ipc.Error):
+        except UsageError:
             return False
         finally:
             resource.setrlimit(resource.RLIMIT_MSGQUEUE, (soft, hard))
