@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from fnmatch import translate
 from itertools import islice, product
 
-from mpharness.spec.cases import Case
+from mpharness.spec.cases import PLAIN, Case
 from mpharness.spec.collectives import COLLECTIVES
 from mpharness.spec.contract import Contract
 from mpharness.spec.data import FILE, applies
@@ -28,15 +28,28 @@ def suites_of(selection: Selection) -> tuple[str, ...]:
 
 def select(selection: Selection, contract: Contract, size: int) -> Iterator[Case]:
     """The same in every process. Skipped and disabled cases are among them."""
-    roots = [case.root for case in selection.cases if COLLECTIVES[case.collective].rooted] + (
-        [] if selection.roots == "all" else [*selection.roots]
-    )
+    roots = [case.root for case in selection.cases if COLLECTIVES[case.collective].rooted]
+    roots += () if selection.roots == "all" else selection.roots
     if max(roots, default=0) >= size:
         raise UsageError(f"there is no root {max(roots)} among {size} ranks. Roots go from 0 to {size - 1}")
 
     def cases() -> Iterable[Case]:
-        axes = Axes(selection, contract, size)
-        return selection.cases or cases_of(suites_of(selection), axes)
+        if selection.cases:
+            return selection.cases
+        found = cases_of(suites_of(selection), Axes(selection, contract, size))
+        return found if selection.suites else filter(keeps_to_named_axes, found)
+
+    def keeps_to_named_axes(case: Case) -> bool:
+        """A scenario may derive calls of other kinds. Only naming its suite asks for those."""
+        named = selection.collectives, selection.ops, selection.dtypes
+        if case.scenario == PLAIN or not any(named) or why_skipped(case, contract, size):
+            return True
+        calls = SCENARIOS[case.scenario].calls(case, size, contract)
+        return all(
+            not values or value is None or value in values
+            for call in calls
+            for value, values in zip((call.collective, call.op, call.dtype), named, strict=True)
+        )
 
     def under_each_setting() -> Iterator[Case]:
         names = [name for name, _ in selection.settings]

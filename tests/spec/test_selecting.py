@@ -9,6 +9,7 @@ from mpharness.spec.contract import Contract
 from mpharness.spec.errors import UsageError
 from mpharness.spec.ops import OPS
 from mpharness.spec.options import Selection
+from mpharness.spec.scenarios import SCENARIOS
 from mpharness.spec.selecting import disabler, select, why_skipped
 
 DTYPES = ("int8", "uint8", "int32", "uint32", "int64", "uint64", "float16", "bfloat16", "float32", "float64")
@@ -69,6 +70,20 @@ def test_named_axes_are_fully_crossed():
     cases = chosen(collectives=("reduce",), placements=("inplace",), **axes)
     found = [(c.dtype, c.op, c.elements, c.root, c.offset, c.data) for c in cases]
     assert sorted(found) == sorted(product(*axes.values()))
+
+
+def test_no_call_strays_from_the_named_axes_unless_its_suite_is_named():
+    def dtypes(**more):
+        cases = select(Selection(dtypes=("int8",), **more), FULL, 2)
+        return {
+            call.dtype
+            for case in cases
+            for call in SCENARIOS[case.scenario].calls(case, 2, FULL)
+            if not why_skipped(case, FULL, 2)
+        }
+
+    assert dtypes() == {"int8"}
+    assert dtypes(suites=("groups",)) == set(DTYPES)
 
 
 def test_a_sweep_counts_bytes_of_the_largest_buffer():
