@@ -2,8 +2,10 @@
 
 from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from inspect import getfile
+from threading import Thread
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
 from mpharness.memory.base import Region
@@ -33,8 +35,34 @@ class Context:
     """The most ranks that share a GPU, anywhere in the job."""
     library: str | None = None
     """`--library`."""
+    chores: list[Callable[[], None]] = field(default_factory=list)
+    """The harness's own work, which `while_blocked` gets done."""
     tracing: bool = False
     """Some case will call `Backend.trace`."""
+
+    def while_blocked(self, action: Callable[[], None]) -> None:
+        """Run a slow step of `create` that needs neither MPI nor the GIL, in all processes or in none.
+
+        It may run in another thread, while this one prepares the cases.
+        """
+        if not self.chores:
+            action()
+            return
+        failures: list[Exception] = []
+
+        def attempt() -> None:
+            try:
+                action()
+            except Exception as error:
+                failures.append(error)
+
+        thread = Thread(target=attempt, name="create the communicator", daemon=True)
+        thread.start()
+        while self.chores:
+            self.chores.pop(0)()
+        thread.join()
+        if failures:
+            raise failures[0]
 
 
 class Call(NamedTuple):
@@ -120,6 +148,10 @@ class Backend:
     def group(self) -> AbstractContextManager[object]:
         """The calls made inside may finish in any order, by its end. Groups may nest."""
         return nullcontext()
+
+    def bind(self, call: Call) -> Callable[[], object]:
+        """The call, ready to be made once. Timed calls come from here, so do early whatever can be."""
+        return partial(getattr(self, call.collective), call)
 
     def poll(self) -> None:
         """Raise LibraryError if the library has failed in the background."""

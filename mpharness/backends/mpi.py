@@ -10,6 +10,7 @@ import numpy as np
 from mpi4py import MPI
 
 from mpharness.backends.base import Backend, Call, Context, Identity, Place
+from mpharness.backends.recorder import Recorder
 from mpharness.memory.base import Region
 from mpharness.memory.layout import Buffer
 from mpharness.spec.collectives import Segment
@@ -91,6 +92,22 @@ class MpiBackend(Backend):
             self._requests = None
         with _errors("Waitall"):
             MPI.Request.Waitall(requests)
+
+    def bind(self, call: Call) -> Callable[[], object]:
+        if type(self) is not MpiBackend:  # A subclass may do more in its methods than call MPI.
+            return super().bind(call)
+        recorder = Recorder()
+        getattr(self, call.collective)(call._replace(comm=recorder))
+        ((name, arguments),) = recorder.calls
+        method = getattr(call.comm, name)
+
+        def make() -> None:
+            try:
+                method(*arguments)
+            except MPI.Exception as error:
+                raise _failure(name, error) from None
+
+        return make
 
     def identify(self, comm: MPI.Intracomm) -> Identity:
         with _errors("Comm_rank"):

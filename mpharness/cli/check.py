@@ -30,7 +30,7 @@ def execute(args: argparse.Namespace) -> int:
 def _work(options: Options, post: Post) -> Verdict:
     from mpharness.run.job import whole_job
 
-    with whole_job(options, post) as rig:
+    with whole_job(options, post, connect=False) as rig:
         from mpharness.run.check import check
 
         return check(rig)

@@ -1,5 +1,6 @@
 """One batch: its cases are queued back to back, and all processes then agree on how each went."""
 
+import re
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -113,7 +114,7 @@ def _recover(rig: Rig, outcome: Outcome, position: int, result: Result, error: E
     finding = Finding(
         kind="error",
         message=str(error),
-        cause=str(error).partition(":")[0],
+        cause=_cause_of(error),
         rank=seat.rank,
         ranks=(seat.rank,),
         host=rig.world.host,
@@ -125,6 +126,11 @@ def _recover(rig: Rig, outcome: Outcome, position: int, result: Result, error: E
         outcome.declined[position] = str(error)
     else:
         outcome.add(position, finding)
+
+
+def _cause_of(error: Exception) -> str:
+    """What follows the name of the call, as in "ncclReduce failed: invalid argument", less its numbers."""
+    return re.sub(r"\b(0x\w+|\d+)\b", "N", re.split(r": |, error stack", str(error))[:2][-1])[:80]
 
 
 def _of(rig: Rig, result: Result, finding: Finding) -> Finding:

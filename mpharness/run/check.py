@@ -61,6 +61,9 @@ def check(rig: Rig) -> Verdict:
     options = rig.options
     plan, scribe = Plan(rig, options.selection), Scribe(rig)
     scribe.record(rig.start("check", plan.total))
+    first = next(plan.items(), None)
+    rig.configure(first.case.settings if first else (), meanwhile=plan.prepare)
+
     failed: list[Result] = []
     soak = Soak(rig, plan, options.soak) if options.soak else None
     for batch in run_cases(rig, plan.items()):

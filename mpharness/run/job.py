@@ -20,7 +20,7 @@ _ON_CUDA = ("nccl", "torch-nccl")
 
 
 @contextmanager
-def whole_job(options: Options, post: Post) -> Iterator["Rig"]:
+def whole_job(options: Options, post: Post, *, connect: bool = True) -> Iterator["Rig"]:
     """The imports stand where they do for speed, and since mpi4py must wait for `start_mpi`."""
     gc.disable()  # Imports make much that lasts, and no garbage.
     _shorten_start(options)
@@ -39,7 +39,7 @@ def whole_job(options: Options, post: Post) -> Iterator["Rig"]:
                 start_cuda(devices)
             from mpharness.run.rig import open_rig
 
-            with open_rig(world, post, options, devices=devices) as rig:
+            with open_rig(world, post, options, devices=devices, connect=connect) as rig:
                 gc.freeze()
                 gc.set_threshold(50_000)  # A batch holds thousands of small records until it ends.
                 gc.enable()

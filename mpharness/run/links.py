@@ -85,7 +85,8 @@ class _Survey:
         rig.drain()
 
         seen, _ = rig.ledger.collect()
-        speed, heard, findings = case.largest_buffer(rig.size) / min(times) / 1e9, {}, []
+        speed, heard = case.largest_buffer(rig.size) / min(times) / 1e9, {}
+        findings: list[Finding] = []
         for seat in rig.seats:
             own = [each for each in seen if each.checked.member.seat is seat]
             heard[seat.rank] = speed, sum(found.wrong for each in own for found in each.evidence.values())

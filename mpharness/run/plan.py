@@ -7,6 +7,7 @@ from itertools import islice
 from mpharness.memory.layout import footprint
 from mpharness.run.batch import Item
 from mpharness.run.rig import Rig
+from mpharness.run.trial import PALETTE_SEEDS
 from mpharness.spec.cases import PLAIN, Case
 from mpharness.spec.data import FILE
 from mpharness.spec.errors import UsageError
@@ -40,8 +41,11 @@ class Plan:
             self._selection = replace(self._selection, dtypes=dtypes, counts=(1,))
 
         self.total, need, largest = 0, 0, None
+        self._kinds: dict[tuple[str | None, str, str], Case] = {}
+        """A case for each op, dtype and kind of data."""
         for case, _, disabled in self._everything():
             self.total += 1
+            self._kinds.setdefault((case.op, case.dtype, case.data), case)
             rig.post.step(Step.PREPARING)
             if self.total > MOST_CASES:
                 raise UsageError(f"this selects more than {MOST_CASES:,} cases. Narrow it, or use --shard")
@@ -51,6 +55,12 @@ class Plan:
                 need, largest = its_need, case
         if largest:
             self._reserve(need, largest)
+
+    def prepare(self) -> None:
+        """Make the cases' palettes now, in few exchanges, and not one by one as they are needed."""
+        rig = self._rig
+        served = (case for case in self._kinds.values() if not why_skipped(case, rig.contract, rig.size))
+        rig.palettes.prepare(served, rig.size, rig.options.seed % PALETTE_SEEDS)
 
     def items(self, *, reported: bool = False) -> Iterator[Item]:
         """Unless `reported`, only those that earlier processes of this run have not reported."""

@@ -2,7 +2,7 @@
 
 import os
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -34,13 +34,8 @@ class Rig:
     def __init__(
         self, world: World, post: Post, options: Options, backend: Backend, devices: Devices
     ) -> None:
-        self.world, self.post, self.options, self.backend, self._devices = (
-            world,
-            post,
-            options,
-            backend,
-            devices,
-        )
+        self.world, self.post, self.options = world, post, options
+        self.backend, self._devices = backend, devices
         self.size = backend.context.size
         implemented = [name for name in COLLECTIVES if hasattr(backend, name)]
         self.contract = replace(backend.contract, collectives=backend.contract.collectives or implemented)
@@ -65,8 +60,8 @@ class Rig:
         """What scenarios have learned of the library in this batch. Those of all processes are merged."""
         self.settings: Settings = ()
         self._displaced: dict[str, str | None] = {}
-        self.comm = self.create()
-        """Of all ranks."""
+        self.comm = Communicator("", self.size, ())
+        """Of all ranks. It has no members until `configure` has made it."""
 
     def create(self, name: str = "") -> Communicator:
         """Another communicator of all ranks."""
@@ -94,14 +89,22 @@ class Rig:
         self.post.step(Step.MEETING)
         self.world.barrier()
 
-    def configure(self, settings: Settings) -> None:
-        """Make the communicator afresh under these environment variables, with earlier ones put back."""
-        if settings != self.settings:
+    def configure(self, settings: Settings, meanwhile: Callable[[], None] | None = None) -> None:
+        """Have the communicator made under these environment variables, with earlier ones put back.
+
+        `meanwhile` is called if the backend leaves this thread idle while it makes one.
+        """
+        if self.comm.members and settings != self.settings:
             self.post.enter("")
             self.destroy(self.comm)
+            self.comm = self.comm._replace(members=())
+        if not self.comm.members:
             self._set_environment(settings)
             self.post.enter(" ".join(map("=".join, settings)))
+            chores = self.backend.context.chores
+            chores += [meanwhile, partial(self.post.step, Step.CREATING)] if meanwhile else []
             self.comm = self.create()
+            chores.clear()
 
     def command(self, seed: int) -> str:
         """With ` --case ID` after it, this replays a case."""
@@ -169,8 +172,10 @@ def open_rig(
     options: Options,
     kind: type[Backend] | None = None,
     devices: Devices | None = None,
+    *,
+    connect: bool = True,
 ) -> Iterator[Rig]:
-    """On the backend that the options name, or on `kind`.
+    """On the backend that the options name, or on `kind`. Unless `connect`, it has no communicator yet.
 
     After a failure nothing is torn down, since that would wait for processes that may never come.
     """
@@ -188,5 +193,7 @@ def open_rig(
         or any(case.scenario == "traced" for case in options.selection.cases),
     )
     rig = Rig(world, post, options, kind(context), devices)
+    if connect:
+        rig.configure(())
     yield rig
     rig.close()

@@ -17,13 +17,7 @@ def bound_calls(trial: Trial) -> list[Callable[[], object]]:
             for call in calls:
                 call()
 
-    bound = [
-        [
-            partial(getattr(backend, trial.calls[number].collective), trial.call(number, slot))
-            for slot in slots
-        ]
-        for number in range(len(trial.calls))
-    ]
+    bound = [[backend.bind(trial.call(number, slot)) for slot in slots] for number in range(len(trial.calls))]
     return [calls[0] if len(calls) == 1 else partial(grouped, calls) for calls in bound]
 
 

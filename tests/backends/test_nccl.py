@@ -89,6 +89,7 @@ def test_a_library_that_ignores_stream_order_fails(backend, scenario):
     case = f"allreduce-sum-float32-4099-outofplace-{scenario}"
     job = harness(*NEWEST, "--backend", f"tests.backends.unordered:{backend}", "--case", case)
     assert job.code == 1, job.output
+    assert {finding["kind"] for finding in job.report["findings"]} == {"wrong-value"}
 
 
 @pytest.mark.gpu

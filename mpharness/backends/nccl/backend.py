@@ -2,7 +2,10 @@
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import AbstractContextManager
+from copy import copy
 from ctypes import byref, c_int, create_string_buffer, memset
+from functools import partial
+from typing import cast
 
 from cupy.cuda import Device, runtime
 
@@ -13,6 +16,7 @@ from mpharness.backends.nccl.communicators import Communicators
 from mpharness.backends.nccl.flavors import NCCL, RCCL
 from mpharness.backends.nccl.sharing import allow_sharing
 from mpharness.backends.nccl.tracing import Log
+from mpharness.backends.recorder import Recorder
 from mpharness.memory.base import Region
 from mpharness.spec.arithmetic import Arithmetic
 from mpharness.spec.contract import Contract
@@ -105,6 +109,18 @@ class NcclBackend(Backend):
 
     def group(self) -> AbstractContextManager[None]:
         return self._comms.group()
+
+    def bind(self, call: Call) -> Callable[[], object]:
+        if (
+            type(self) in (NcclBackend, RcclBackend) and call.size > 1
+        ):  # A subclass may do more than call NCCL.
+            rehearsal, recorder = copy(self), Recorder()
+            rehearsal.nccl = cast(Nccl, recorder)
+            getattr(rehearsal, call.collective)(call)
+            if len(recorder.calls) == 1:
+                ((name, arguments),) = recorder.calls
+                return partial(getattr(self.nccl, name), *arguments)
+        return super().bind(call)
 
     def poll(self) -> None:
         self._comms.poll()

@@ -101,7 +101,7 @@ class Nccl:
     """`nccl.AllReduce(...)` calls ncclAllReduce, and raises LibraryError with the library's own words."""
 
     def __init__(self, path: str | None, flavor: Flavor = NCCL) -> None:
-        self.flavor = flavor
+        self.flavor, self._dismissed = flavor, ""
         # Without a slash, the loader would search for the name and might find another file.
         path = os.path.abspath(path) if path and os.path.exists(path) else path or find_library(flavor)
         try:
@@ -130,9 +130,17 @@ class Nccl:
         other = self.flavor.spellings.get(name)
         return f"nccl{other}" if other and not hasattr(self._library, f"nccl{name}") else f"nccl{name}"
 
+    def dismiss_warnings(self) -> None:
+        """NCCL keeps its last warning for ever, and one from a sound start explains no later error."""
+        if not self._dismissed:
+            self._dismissed = self._last_words()
+
+    def _last_words(self) -> str:
+        return str(self._library.ncclGetLastError(None) or b"", errors="replace").strip()
+
     def failure(self, doing: str, result: int) -> LibraryError | Unsupported:
         kind = self._library.ncclGetErrorString(result).decode(errors="replace").partition(" (run with")[0]
-        last = (self._library.ncclGetLastError(None) or b"").decode(errors="replace").strip()
+        last = "" if self._last_words() == self._dismissed else self._last_words()
         forced = [f"{name}={os.environ[name]}" for name in ("NCCL_ALGO", "NCCL_PROTO") if name in os.environ]
         if forced and result in _NO_WAY and "no algorithm/protocol" in last.lower():
             return Unsupported(f"the library cannot make this call under {' '.join(forced)}")

@@ -128,19 +128,24 @@ class Communicators:
     def _init(self, unique: UniqueId, config: Config | None = None) -> list[int]:
         context = self.context
         handles = [c_void_p() for _ in context.ranks]
-        with self.group():
-            for handle, rank, device in zip(handles, context.ranks, context.devices, strict=True):
-                runtime.setDevice(device)
-                if config is None:
-                    self.nccl.CommInitRank(byref(handle), context.size, unique, rank)
-                else:
-                    self.nccl.CommInitRankConfig(byref(handle), context.size, unique, rank, byref(config))
+
+        def initialise() -> None:
+            with self.group():
+                for handle, rank, device in zip(handles, context.ranks, context.devices, strict=True):
+                    runtime.setDevice(device)
+                    if config is None:
+                        self.nccl.CommInitRank(byref(handle), context.size, unique, rank)
+                    else:
+                        self.nccl.CommInitRankConfig(byref(handle), context.size, unique, rank, byref(config))
+
+        context.while_blocked(initialise)
         return [comm or 0 for comm in self._adopt(handles)]
 
     def _adopt(self, handles: Sequence[c_void_p]) -> list[int | None]:
         comms = [handle.value for handle in handles]
         self._live += filter(None, comms)
         self.settle()
+        self.nccl.dismiss_warnings()
         return comms
 
     def _reserve(self, reservation: socket.socket) -> str | None:
