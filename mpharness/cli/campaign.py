@@ -6,7 +6,7 @@ import time
 from importlib import import_module
 from pathlib import Path
 
-from mpharness.cli.main import _Parser
+from mpharness.cli.main import Parser
 from mpharness.cli.options import selection_of
 from mpharness.launcher.campaign import commands, reports, summary, values
 from mpharness.launcher.campaign.devices import find_devices
@@ -81,7 +81,7 @@ def _check_arguments(job: Job) -> None:
             f"write options, alone or after one of {', '.join(_CHECKING)}, not {name!r}. "
             'For anything else, use command = "mpharness ..."'
         )
-    parser = _Parser(f"mpharness {name or ''}".strip(), add_help=False, allow_abbrev=False)
+    parser = Parser(f"mpharness {name or ''}".strip(), add_help=False, allow_abbrev=False)
     import_module(f"mpharness.cli.{name or 'check'}").configure(parser)
     args = parser.parse_args(words[bool(name) :])
     if args.np != job.processes:

@@ -19,7 +19,7 @@ COMMANDS = {
 }
 
 
-class _Parser(argparse.ArgumentParser):
+class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message}. See `{self.prog} --help`")
 
@@ -29,10 +29,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         if words and not words[0].startswith("-"):
             name = look_up("command", words[0], {name: name for name in COMMANDS})
-            parser, rest = _Parser(f"mpharness {name}", description=COMMANDS[name]), words[1:]
+            parser, rest = Parser(f"mpharness {name}", description=COMMANDS[name]), words[1:]
         else:
             name, rest = "check", words
-            parser = _Parser(
+            parser = Parser(
                 "mpharness",
                 usage="mpharness [--np N] [options]\n       mpirun -np N python -m mpharness [options]",
                 description="Check a collective library: NCCL on a machine with a GPU, MPI on one without.",

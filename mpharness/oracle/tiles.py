@@ -65,12 +65,14 @@ def ordered(bits: Bits, out: Bits | None = None) -> Bits:
 def scramble(tile: Hashed) -> Hashed:
     """The part of a tile's hash that depends on its number alone, and so can be kept."""
     mixed = (tile + 1) * 0x9E3779B97F4A7C15 & MASK
-    return mixed ^ mixed >> 32
+    scrambled: Hashed = mixed ^ mixed >> 32
+    return scrambled
 
 
 def position(scrambled: Hashed, key: int) -> Hashed:
     """Which of the row's 256 tiles to copy: a multiply-shift hash, whose multiplier is the key."""
-    return (scrambled * (key | 1) & MASK) >> 56
+    positions: Hashed = (scrambled * (key | 1) & MASK) >> 56
+    return positions
 
 
 def rotation(key: int) -> int:
