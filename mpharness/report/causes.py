@@ -93,7 +93,11 @@ class Cause:
         self._one_rank_each &= finding.rank is not None and finding.rank_count == 1
         if len(self._places) <= _VALUES_TOLD:
             self._places.add((finding.rank, finding.host))
-        if finding.case and finding.case != self._last_case and (found := features(finding.case)):
+        if (
+            finding.case
+            and finding.case != self._last_case
+            and (found := features(finding.call or finding.case))
+        ):
             values, count = found
             self._last_case = finding.case
             self._cases += 1

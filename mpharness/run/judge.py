@@ -90,7 +90,8 @@ def _placed(finding: Finding, checked: Checked, host: str) -> Finding:
         parts.append(f"call {checked.number + 1} of {checked.calls} ({what})")
     message = f"{', '.join(parts)}: {finding.message}" if parts else finding.message
     rank, gpu = member.seat.rank, member.seat.gpu
-    return replace(finding, message=message, rank=rank, ranks=(rank,), host=host, gpu=gpu)
+    which = call.id if checked.calls > 1 else None
+    return replace(finding, message=message, call=which, rank=rank, ranks=(rank,), host=host, gpu=gpu)
 
 
 def _wrong_elements(seen: Seen, wrong: Wrong) -> Finding:

@@ -21,6 +21,8 @@ class Finding:
     kind: Kind
     message: str
     case: str | None = None
+    call: str | None = None
+    """In a case of several calls, the one that failed, written as an id."""
     rank: int | None = None
     host: str | None = None
     gpu: str | None = None

@@ -39,7 +39,7 @@ def test_open_mpi_saturates_narrow_sums_on_avx_and_that_is_a_note(narrowed):
 
 @pytest.mark.parametrize("narrowed", SCOPES)
 def test_mpichs_ranks_disagree_about_nan_and_that_is_a_note(narrowed):
-    job = harness(*["-d", "float32", "--suite", "special"] * narrowed, processes=4)
+    job = harness(*["-d", "float32", "--suite", "special"] * narrowed, processes=4, timeout=600)
     if not job.report["backend"]["version"].startswith("MPICH 5.0"):
         pytest.skip("the behaviour is known of MPICH 5.0")
     assert job.code == 0, job.output

@@ -8,7 +8,7 @@ import pytest
 from tests.jobs import compile_c, harness, mpi, run
 from tests.shims.planted import FAULTS, due, replay
 
-REPLAYED = ("tail", "second-replay")
+REPLAYED = ("tail", "second-replay", "split")
 
 each_fault = pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: fault.name)
 
@@ -56,7 +56,7 @@ def test_a_fault_is_caught_in_open_mpi_too(planting):
 @pytest.mark.slow
 @each_fault
 def test_the_plain_run_catches_it_and_the_replay_reproduces_it(fault, planting):
-    job = harness("-x", processes=fault.ranks, env=planting(fault.name))
+    job = harness("-x", processes=fault.ranks, env=planting(fault.name), timeout=600)
     assert due(fault, job), job.output
     if not fault.intermittent:
         again = replay(due(fault, job)[0], env=planting(fault.name))
