@@ -40,6 +40,7 @@ class Gauges:
         if queues := names.queue_folder(stack):
             self._folders[resources.QUEUES] = names.Folder(queues, stack)
         self._room = names.queue_room(self._probe) if self._leads and not queues else None
+        self._earlier = names.own_system_v()  # Perhaps of a dead process with the same id.
         self._heap_visible = self._heap.visible()
         self._gpu = None
         if rig.backend.memory == "gpu":
@@ -108,7 +109,8 @@ class Gauges:
 
     def _own(self, resource: Resource) -> dict[str, int]:
         posix = {f"/{name}": inode for name, inode in self._folders[resource].own().items()}
-        return posix | (names.own_system_v() if resource == resources.SEGMENT_NAMES else {})
+        system_v = names.own_system_v() if resource == resources.SEGMENT_NAMES else {}
+        return posix | {name: inode for name, inode in system_v.items() if name not in self._earlier}
 
 
 @contextmanager

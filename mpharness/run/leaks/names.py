@@ -16,6 +16,7 @@ from mpharness.watch.names import Names
 
 _FSOPEN, _FSCONFIG, _FSMOUNT = 430, 431, 432
 _CREATE, _CLOEXEC = 6, 1
+_REMOVED = 0o1000
 _USUAL_QUEUE = 84 * KIB
 """What a queue of the default size takes."""
 _FIRST_NUMBER = re.compile(r"\D*(\d+)(?![0-9A-Za-z])", re.ASCII)
@@ -62,11 +63,11 @@ def queues_spent(names: Names) -> bool:
 
 
 def own_system_v() -> dict[str, int]:
-    """The System V segments that this process made, with their ids, which are their inodes too."""
+    """The System V segments made under this process id and not yet removed. Their ids are their inodes."""
     found = {}
     with suppress(OSError), open("/proc/sysvipc/shm") as lines:
-        for _, number, _, _, maker, *_ in map(str.split, lines):
-            if maker == str(os.getpid()):
+        for _, number, mode, _, maker, *_ in map(str.split, lines):
+            if maker == str(os.getpid()) and not int(mode, 8) & _REMOVED:
                 found[f"System V id {number}"] = int(number)
     return found
 
