@@ -76,6 +76,15 @@ def test_sigkill_leaves_no_daemon_and_no_process(box, victim, np):
     assert [line[0] for line in daemon_log(box)] == ["start", "quit"]
 
 
+def test_a_launcher_that_died_before_the_watchers_started_is_noticed(box):
+    if mpi().flags:
+        pytest.skip("needs MPICH's launcher")
+    late = f'[ $PMI_RANK = 1 ] && kill -9 $PPID; sleep 0.2; exec {mpi().python} -m mpharness "$@"'
+    command = [*box.enter, mpi().mpirun, "-np", "2", "sh", "-c", late, "sh", *words(timeout=600)]
+    assert run(command, mpi().environment(box.env), timeout=30).code
+    assert box.litter(10) == []
+
+
 def test_the_next_run_clears_what_dead_jobs_left_and_only_that(box):
     def holder(name, *prefix):
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
@@ -134,10 +143,7 @@ def test_200_kills_at_random_moments(box):
             try:
                 job.wait(20)
             except subprocess.TimeoutExpired:
-                # Hydra waits for ever for a proxy that is killed before it has called back.
-                if name != "hydra_pmi_proxy" or top.children(recursive=True)[2:]:
-                    failures.append((turn, under, name, top.children(recursive=True)))
-                print(turn, name, "stalled", top.children(recursive=True), flush=True)
+                failures.append((turn, under, name, top.children(recursive=True)))
                 job.terminate()
         if box.litter(30):
             swept += 1
