@@ -72,7 +72,7 @@ def test_a_backend_that_fails_the_control_fails_the_selftest():
 
 @pytest.mark.gpu
 def test_on_nccl_every_fault_is_caught(capsys):
-    job, caught, rows = selftest("-g", 3, "--library", os.environ["NCCL_LIBRARY"], processes=None)
+    job, caught, rows = selftest("--mps", "--library", os.environ["NCCL_LIBRARY"], processes=3)
     with capsys.disabled():
         print(job.output[job.output.find("Self-test") :])
     assert job.code == 0, job.output

@@ -12,6 +12,7 @@ import pytest
 from mpharness.report.journal import read
 from mpharness.spec.dtypes import DTYPES
 from mpharness.spec.records import Cases, Library, Links, Trait
+from tests.jobs import missing
 from tests.report.runs import CASE, FIXTURE, cases, finding, report, run_of, start
 
 FLAGS = (
@@ -23,7 +24,7 @@ FLAGS = (
 def webdriver():
     browser, driver = shutil.which("chromium"), shutil.which("chromedriver")
     if not (browser and driver):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs chromium and chromedriver")
+        missing("chromium or chromedriver")
     flags = [*FLAGS.split(), "disable-dev-shm-usage", "window-size=1200,800"]
     flags += ["no-sandbox"] * (os.geteuid() == 0)
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))

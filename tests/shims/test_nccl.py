@@ -13,7 +13,7 @@ import pytest
 from tests.jobs import harness
 from tests.shims.planted import FAULTS, NCCL_ONLY, Planted, due, replay
 
-SIDE_BY_SIDE = max(len(os.sched_getaffinity(0)) * 3 // 4, 1)
+SIDE_BY_SIDE = 3
 CONTROL = Planted("(none)", kind="pass")
 
 
@@ -47,7 +47,9 @@ def try_fault(fault, shim):
         "CUDA_DEVICE_MAX_CONNECTIONS": "32",
     }
     began = time.monotonic()
-    words = ("-x", "-g", fault.ranks, "--library", shim, "--timeout", 30)
+    # NCCL's graphs are safe only with one rank in each process.
+    layout = ("--np", fault.ranks, "--mps") if fault.name == "second-replay" else ("-g", fault.ranks)
+    words = ("-x", *layout, "--library", shim, "--timeout", 30)
     job = harness(*words, processes=None, env=env, timeout=180)
     line = f"{fault.name:20} exit {job.code} {time.monotonic() - began:3.0f} s"
     if fault is CONTROL:
@@ -64,7 +66,7 @@ def try_fault(fault, shim):
 
 @pytest.mark.gpu
 def test_the_plain_run_catches_every_fault_and_the_replays_reproduce_them(shim, capsys):
-    """Each job is one process with all its ranks on one GPU. PLANTED_FAULTS may list the only ones to try."""
+    """All ranks share one GPU. PLANTED_FAULTS may list the only ones to try."""
     named = os.environ.get("PLANTED_FAULTS")
     faults = [
         fault for fault in (CONTROL, *NCCL_ONLY, *FAULTS[::-1]) if not named or fault.name in named.split(",")
