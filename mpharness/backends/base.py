@@ -199,6 +199,13 @@ class Backend:
         """
         raise NotImplementedError
 
+    def strays(self) -> int:
+        """Features `strided` and `transposed`, once the calls have finished.
+
+        How many elements between and around such tensors have changed since it was last asked.
+        """
+        return 0
+
     def trace(self) -> Collection[str]:
         """Feature `traces`. The algorithms that this process has seen run since it was last asked."""
         raise NotImplementedError

@@ -79,6 +79,7 @@ class TorchBackend(Backend):
             )
         self._views = Views()
         self._queued: list[Operation] | None = None
+        self._strays: list[torch.Tensor] = []
         self._prepare()
         with _errors("init_process_group"):
             self._started = join(context.world, self.name)
@@ -120,6 +121,10 @@ class TorchBackend(Backend):
             self._queued = None
         self._run(queued, asynchronous=True)
 
+    def strays(self) -> int:
+        counts, self._strays = self._strays, []
+        return sum(map(int, counts))
+
     def _make(self, call: Call) -> None:
         operation = Operation(call, self._views)
         if self._queued is None:
@@ -143,8 +148,7 @@ class TorchBackend(Backend):
                 with self._on(some[0].call), _errors(some[0].call.collective):
                     for work in works:
                         work.wait()
-                    for operation in some:
-                        operation.finish()
+                    self._strays += [count for operation in some for count in operation.finish()]
 
     def _start(self, some: list[Operation], asynchronous: bool, tag: int) -> list[Any]:
         if len(some) == 1:

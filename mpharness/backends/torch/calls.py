@@ -10,7 +10,6 @@ from mpharness.backends.base import Call
 from mpharness.backends.torch.tensors import LAYOUTS, Staged, Views, stage
 from mpharness.memory.layout import Buffer
 from mpharness.spec.collectives import COLLECTIVES, Segment
-from mpharness.spec.dtypes import DTYPES
 from mpharness.spec.errors import Unsupported
 
 _OPS = {"sum": "SUM", "prod": "PRODUCT", "min": "MIN", "max": "MAX", "avg": "AVG"}
@@ -44,18 +43,9 @@ class Operation:
         work = function(*arguments, group=call.comm, async_op=asynchronous)
         return [work] if work else []
 
-    def finish(self) -> None:
-        """Copy staged tensors back, outputs last.
-
-        A change between or around their elements is passed on to the guard after the output, where the trial
-        finds it as an overrun without anyone waiting for the GPU.
-        """
-        if not self._staged:
-            return
-        call, strayed = self.call, torch.stack([staged.unstage() for staged in self._staged]).any()
-        last = call.send if call.inplace and call.send.length > call.recv.length else call.recv
-        guard = Buffer(last.region, last.start + last.length * last.dtype.width, 1, DTYPES["uint8"])
-        self._views.of(guard).bitwise_xor_(strayed.to(torch.uint8))
+    def finish(self) -> list[torch.Tensor]:
+        """Copy staged tensors back, outputs last. For each, how many elements outside it have changed."""
+        return [staged.unstage() for staged in self._staged]
 
     def _spelling(self) -> tuple[Callable[..., Any], *tuple[Any, ...]]:
         call = self.call

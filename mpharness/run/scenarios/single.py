@@ -22,6 +22,24 @@ def variant(rig: Rig, case: Case) -> None:
     Trial(rig, case, variant=case.scenario).run()
 
 
+def scattered(rig: Rig, case: Case) -> None:
+    """Tensors that are not contiguous. Only the backend, which lays them out, sees their gaps."""
+    variant(rig, case)
+    rig.drain()
+    if strays := rig.backend.strays():
+        seat = rig.seats[0]
+        finding = Finding(
+            kind="overrun",
+            message=f"changed {strays:,} of the elements between and around a {case.scenario} tensor's own",
+            cause="wrote outside a tensor that is not contiguous",
+            rank=seat.rank,
+            ranks=(seat.rank,),
+            host=rig.world.host,
+            gpu=seat.gpu,
+        )
+        rig.ledger.add(finding)
+
+
 def bcast(rig: Rig, case: Case) -> None:
     if (case.collective, case.placement) != ("broadcast", "inplace"):
         raise Unsupported("bcast is a broadcast in place")
