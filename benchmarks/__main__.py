@@ -2,7 +2,7 @@
 
 import argparse
 
-from benchmarks import bandwidth, beside_nccl_tests, costs, features, oracle_scaling
+from benchmarks import bandwidth, beside_nccl_tests, costs, features, interfaces, oracle_scaling
 
 BENCHMARKS = {
     "sweep": beside_nccl_tests.sweep,
@@ -14,6 +14,7 @@ BENCHMARKS = {
     "many-cases": costs.many_cases,
     "many-ranks": costs.many_ranks,
     "oracle": lambda args: oracle_scaling.main(),
+    "interfaces": lambda args: interfaces.main(),
     "suites": features.suites,
     "jobs": features.jobs,
 }

@@ -12,6 +12,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
+from benchmarks.common import show
 from mpharness.launcher.mpirun import launch_command
 
 WAYS = ("command line", "API", "pytest")
@@ -86,11 +87,7 @@ def measure(processes: int = 2, repeats: int = 5) -> list[Cost]:
 
 
 def main() -> None:
-    print(f"{'ms a case':10}{WAYS[0]:>14}{WAYS[1]:>18}{WAYS[2]:>22}")
-    for size, base, api, pytest in measure():
-        share, more = api / base - 1, pytest - base
-        print(f"{size:10}{base:14.3f}{api:10.3f} ({share:+5.0%}){pytest:11.3f} ({more:+.2f} ms)")
-
-
-if __name__ == "__main__":
-    main()
+    rows = [
+        (size, base, api, 100 * (api / base - 1), tests, tests - base) for size, base, api, tests in measure()
+    ]
+    show("A case through each interface, in ms", ("", WAYS[0], WAYS[1], "%", WAYS[2], "more"), *rows)
