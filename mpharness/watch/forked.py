@@ -92,11 +92,9 @@ class Child(Ward):
             self.status = status if pid else None
         return self.status is not None
 
-    def _orphaned(self) -> bool:
-        return self.launcher not in (None, os.getppid())
-
     def interruption(self, now: float) -> int:
-        return signal.SIGHUP if self._orphaned() or (self.hydra and self.hydra.lost) else 0
+        orphaned = self.launcher not in (None, os.getppid())
+        return signal.SIGHUP if orphaned or (self.hydra and self.hydra.lost) else 0
 
     def settle(self) -> None:
         """Open MPI needs the names of its shared memory for longer, so they can only be listed."""
@@ -119,7 +117,7 @@ class Child(Ward):
 
     def dismiss(self, code: int, *, halted: bool, take_all: bool) -> None:
         self.tidy()
-        if self.launcher and self._orphaned():
-            remove_launchers_files(self.launcher)
-        elif self.hydra:
+        if halted:
+            remove_launchers_files()
+        if self.hydra:
             self.hydra.leave(code, take_all=take_all and not self.finished)

@@ -16,6 +16,8 @@ from typing import BinaryIO, Literal
 
 import posix_ipc
 
+from mpharness.watch.procfs import usage
+
 _FOLDER = "/dev/shm"
 _LEDGER = re.compile(r"mpharness-[0-9a-f]{16}\.ledger")
 _MPICH = "mpich_shm_|mpich_vci_"
@@ -99,12 +101,13 @@ class Ledger:
             self._descriptor = -1
 
 
-def remove_launchers_files(launcher: int) -> None:
-    """Open MPI's mpirun leaves its folder if it is killed."""
-    import shutil
-
+def remove_launchers_files() -> None:
+    """Open MPI's mpirun leaves its folder, which is named after its pid, if it is killed."""
     folder = os.environ.get("PMIX_SERVER_TMPDIR", "")
-    if re.fullmatch(rf"(ompi|pid|prte\w*)(\..*)?\.{launcher}(\.\d+)?", os.path.basename(folder)):
+    named = re.fullmatch(r"(?:ompi|pid)\.(\d+)", os.path.basename(folder))
+    if named and usage(int(named[1])).state in ("", "Z"):
+        import shutil
+
         shutil.rmtree(folder, ignore_errors=True)
         if os.path.basename(parent := os.path.dirname(folder)).startswith("ompi."):
             with suppress(OSError):  # Before version 5, all of a user's jobs share it.

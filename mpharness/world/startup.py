@@ -3,6 +3,7 @@
 import ctypes
 import os
 import sys
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from mpharness.spec.errors import UsageError
@@ -10,6 +11,8 @@ from mpharness.watch.launched import launched
 
 if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm
+
+_SMALL_SHM = 512 << 20
 
 
 def start_mpi() -> "Intracomm":
@@ -21,6 +24,10 @@ def start_mpi() -> "Intracomm":
         mpi4py.rc(finalize=False, thread_level="serialized")
         if int(os.environ.get("OMPI_COMM_WORLD_LOCAL_SIZE", 1)) > (os.cpu_count() or 1):
             os.environ.setdefault("OMPI_MCA_mpi_yield_when_idle", "1")
+        with suppress(OSError):
+            # UCX takes 4 MiB of /dev/shm for each process, and crashes without. System V memory serves too.
+            if (shm := os.statvfs("/dev/shm")).f_blocks * shm.f_frsize < _SMALL_SHM:
+                os.environ.setdefault("UCX_TLS", "^posix")
     try:
         from mpi4py import MPI
     except (ImportError, RuntimeError) as error:

@@ -148,7 +148,8 @@ def test_200_kills_at_random_moments(box):
         if box.litter(30):
             swept += 1
             run([*box.enter, mpi().python, "-m", "mpharness", *words(timeout=60)], env)
-            if left := box.litter():
+            # An Open MPI that starts without its launcher makes this folder, for all of a user's jobs.
+            if left := [each for each in box.litter() if each != f"ompi.{os.uname().nodename}.0"]:
                 failures.append((turn, under, name, left))
                 print(failures[-1], flush=True)
                 subprocess.run(
