@@ -19,7 +19,6 @@ static void *mpi(void) {
         if (!real) real = dlsym(mpi(), "PMPI_" #name);                                \
         if (!real) real = dlsym(mpi(), "PMPI_" #narrow);                              \
         if (planted("stall", place) && ++calls == 4) pause();                         \
-        if (planted("crash", place) && ++calls == 4) abort();                         \
         plant(place);                                                                 \
         int result = real(a, b, c, d, e, f, g, h);                                    \
         if (planted("flip", place) && (int)c == 257 && ++calls == 9) *(char *)b ^= 1; \

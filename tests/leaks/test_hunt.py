@@ -141,14 +141,7 @@ def test_a_wrong_result_on_the_way_is_a_finding(planter):
 def test_a_hang_names_the_life_cycle(planter):
     job = planter.check("stall@group", "--collective", "allgather", "--timeout", 1.5, rank=1)
     assert job.report["verdict"] == "hang"
-    assert "group calls" in job.report["findings"][0]["case"]
-
-
-def test_after_a_crash_the_other_life_cycles_go_on_in_fresh_processes(planter):
-    with planter.environment("crash@create", rank=1) as env:
-        job = harness(*CHECK, *FEW, "--np", 2, processes=None, env=env)
-    assert [(f["kind"], f["case"]) for f in job.report["findings"]] == [("crash", "leak check, communicator")]
-    assert ("plain calls", "host heap") in curves(job)
+    assert "group calls" in job.report["findings"][0]["message"]
 
 
 def test_with_several_ranks_in_a_process_its_first_is_named(planter):

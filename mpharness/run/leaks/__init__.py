@@ -23,7 +23,7 @@ def hunt(rig: Rig) -> Iterator[Record]:
     rig.post.enter("leak check")
     with open_gauges(rig) as gauges:
         yield from limits(rig, gauges)
-        for settings, cycle, cases in _still_to_run(rig):
+        for settings, cycle, cases in _under_each_setting(rig):
             rig.configure(settings)
             replay = _replay(rig, settings, cases)
             measured = examine(rig, gauges, cycle, replay)
@@ -37,18 +37,14 @@ def hunt(rig: Rig) -> Iterator[Record]:
                 return
 
 
-def _still_to_run(rig: Rig) -> list[tuple[Settings, Cycle, Cases]]:
-    """When a run goes on in fresh processes after a life cycle has crashed, those that follow it."""
+def _under_each_setting(rig: Rig) -> Iterator[tuple[Settings, Cycle, Cases]]:
     options = rig.options
     crashed = [(case, "it crashed") for case in options.lost]
     disabled = disabler([*all_disabled(rig, options.selection), *crashed])
     values = [[(name, value) for value in values] for name, values in sorted(options.selection.settings)]
-    ahead: list[tuple[Settings, Cycle, Cases]] = []
     for settings in product(*values):
         for cycle, cases in life_cycles(rig, settings, disabled):
-            lost = any(f"{name}:".startswith(f"{cases.name}:") for name in options.lost)
-            ahead = [] if lost else [*ahead, (settings, cycle, cases)]
-    return ahead
+            yield settings, cycle, cases
 
 
 def _replay(rig: Rig, settings: Settings, cases: Cases) -> str:
