@@ -15,6 +15,7 @@ from tests.jobs import ROOT, mpi, run
 from tests.watch.planting import announced, words
 from tests.watch.sandbox import sandbox
 
+SMALL_CASES = ",".join(map(str, range(1, 201)))
 HOLDER = """
 import sys
 from mpharness.watch.names import Names
@@ -162,7 +163,7 @@ def test_200_kills_at_random_moments(box):
 @pytest.mark.slow
 def test_8_jobs_side_by_side(box):
     with ThreadPoolExecutor(8) as pool:
-        job = job_in(box, "::", "--shard", "1/8", processes=4)
+        job = job_in(box, "::", *words(SMALL_CASES, timeout=60), processes=4)
         jobs = list(pool.map(lambda _: run(*job, timeout=600), range(8)))
     assert [job.code for job in jobs] == [0] * 8, [job.output for job in jobs if job.code]
     assert box.litter() == []
@@ -170,7 +171,6 @@ def test_8_jobs_side_by_side(box):
 
 @pytest.mark.slow
 def test_64_processes():
-    counts = ",".join(map(str, range(1, 201)))
-    job = run(mpi().command(64, "-m", "mpharness", *words(counts, timeout=60)), timeout=900)
+    job = run(mpi().command(64, "-m", "mpharness", *words(SMALL_CASES, timeout=60)), timeout=900)
     assert job.code == 0, job.output
     assert "200 passed" in job.output
