@@ -21,7 +21,8 @@ def start_mpi() -> "Intracomm":
         import mpi4py
 
         # MPI_Finalize at the exit of a process that has failed would wait for the others for ever.
-        mpi4py.rc(finalize=False, thread_level="serialized")
+        # The thread level stays at `multiple`: only there does a waiting MPICH give up its core.
+        mpi4py.rc(finalize=False)
         if int(os.environ.get("OMPI_COMM_WORLD_LOCAL_SIZE", 1)) > (os.cpu_count() or 1):
             os.environ.setdefault("OMPI_MCA_mpi_yield_when_idle", "1")
         with suppress(OSError):
@@ -36,7 +37,7 @@ def start_mpi() -> "Intracomm":
             "`pip install mpich`, load your cluster's MPI module, or name a libmpi in MPI4PY_LIBMPI"
         ) from None
     if not MPI.Is_initialized():
-        MPI.Init_thread(MPI.THREAD_SERIALIZED)
+        MPI.Init_thread()
 
     launch, size = launched(), MPI.COMM_WORLD.size
     if launch and launch.processes not in (None, size):
