@@ -1,7 +1,6 @@
 """Starting MPI and a watcher for a program that is not ours, and leaving it as it was found."""
 
 import atexit
-import os
 import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -96,17 +95,8 @@ def everyone() -> "Intracomm":
         raise UsageError("this program has finalised MPI, which cannot start again. Open the session sooner")
     if loaded and loaded.Is_initialized():
         return start_mpi()
-    import mpi4py
-
     atexit.register(_stop)
-    name = "MPI4PY_RC_THREAD_LEVEL"
-    if name in os.environ:
-        return start_mpi()
-    os.environ[name] = mpi4py.rc.thread_level  # The program may need more than the harness asks for.
-    try:
-        return start_mpi()
-    finally:
-        del os.environ[name]
+    return start_mpi()
 
 
 def _stop() -> None:

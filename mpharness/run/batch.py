@@ -2,6 +2,7 @@
 
 import re
 import time
+import traceback
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import groupby
@@ -20,7 +21,7 @@ from mpharness.watch.post import Step
 
 Status = Literal["passed", "failed", "skipped", "disabled"]
 
-_GRACE = 5.0
+_GRACE = 2.0
 """Seconds for which a process that met an error waits for the others to meet it too."""
 
 
@@ -121,6 +122,9 @@ def _recover(rig: Rig, outcome: Outcome, position: int, result: Result, error: E
         gpu=seat.gpu,
     )
     if not rig.world.all_came(rig.serial, min(_GRACE, rig.options.timeout / 2)):
+        if uncaught := error.__cause__:  # A plug-in's own exception, and no error that its library reported.
+            stack = "".join(traceback.format_exception(uncaught))
+            finding = replace(finding, kind="crash", cause="an uncaught exception", detail=stack)
         rig.post.abandon(_of(rig, result, finding))
     if isinstance(error, Unsupported):
         outcome.declined[position] = str(error)

@@ -17,8 +17,8 @@ from mpharness.backends.mpi import MpiBackend
 from mpharness.spec.errors import LibraryError, UsageError
 
 
-class Planted(BaseException):
-    """An ordinary exception from a plug-in would count as an error of its library."""
+class Planted(Exception):
+    pass
 
 
 def sleep():

@@ -26,7 +26,7 @@ from mpharness.spec.records import Library
 
 _REFUSAL = re.compile(
     r"contiguous|and dense|not (\w+ )?(support|implement)|unsupported|cannot use"
-    r"|invalid scalar type|type must be",
+    r"|invalid scalar type|expected scalar type|type must be",
     re.IGNORECASE,
 )
 """torch has no class of error for what it declines."""
@@ -52,6 +52,18 @@ def _errors(doing: str) -> Iterator[None]:
         if _REFUSAL.search(words) and not isinstance(error, dist.DistError):
             raise Unsupported(f"torch declines: {words}") from None
         raise LibraryError(f"torch's {doing} failed: {words}") from None
+
+
+@contextmanager
+def _left_clean(call: Call) -> Iterator[None]:
+    """After an exception torch stays in the middle of coalescing, and would swallow every later call."""
+    try:
+        yield
+    except Exception:
+        unfinished = dist.distributed_c10d._world.pg_coalesce_state.pop(call.comm, None)
+        if unfinished is not None and call.device >= 0 and call.collective.startswith("sendrecv"):
+            call.comm._end_coalescing(torch.device("cuda", call.device))
+        raise
 
 
 def _kind(numbered: tuple[int, Operation]) -> object:
@@ -141,7 +153,7 @@ class TorchBackend(Backend):
         try:
             for _, alike in groupby(enumerate(operations), _kind):
                 some = [operation for _, operation in alike]
-                with self._on(some[0].call), _errors(some[0].call.collective):
+                with self._on(some[0].call), _errors(some[0].call.collective), _left_clean(some[0].call):
                     started.append((some, self._start(some, asynchronous, len(started))))
         finally:
             for some, works in started:
