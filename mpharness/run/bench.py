@@ -103,15 +103,15 @@ def _as_nccl_tests(case: Case, rig: Rig) -> Case:
 def _time(rig: Rig, case: Case, options: BenchOptions) -> float:
     """Seconds for one call. Each has buffers of its own, so large ones are timed in several spans."""
     room = _ROOM[rig.backend.memory] // rig.backend.context.crowd
-    most, total, iteration = max(1, room // footprint(case, rig.size)), 0.0, 0
-    for timed, wanted in ((False, options.warm_ups), (True, options.iterations)):
-        for done in range(0, wanted, most):
-            trial = Trial(rig, case, calls=(case,) * min(most, wanted - done))
-            calls = bound_calls(trial)
-            trial.fill(iteration)
-            total += timed * seconds_of(trial, calls)
-            trial.check()
-            iteration += 1
+    most, total = max(1, room // footprint(case, rig.size)), 0.0
+    everything = options.warm_ups + options.iterations
+    for done in range(0, everything, most):
+        trial = Trial(rig, case, calls=(case,) * min(most, everything - done))
+        calls, lead_in = bound_calls(trial), max(options.warm_ups - done, 0)
+        trial.fill(done)
+        seconds = seconds_of(trial, calls, lead_in)
+        total += seconds if lead_in < len(calls) else 0
+        trial.check()
     return total / options.iterations
 
 

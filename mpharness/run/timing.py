@@ -21,17 +21,25 @@ def bound_calls(trial: Trial) -> list[Callable[[], object]]:
     return [calls[0] if len(calls) == 1 else partial(grouped, calls) for calls in bound]
 
 
-def seconds_of(trial: Trial, calls: Sequence[Callable[[], object]]) -> float:
-    """From a common start until this process's ranks have finished these calls."""
+def seconds_of(trial: Trial, calls: Sequence[Callable[[], object]], lead_in: int = 0) -> float:
+    """From a common start until this process's ranks have finished these calls.
+
+    The first `lead_in` of them come before that start, and warm the processor's caches.
+    """
     rig = trial.rig
     streams = [seat.memory.stream for seat in rig.seats if seat.memory.stream]
+
+    def finish(some: Sequence[Callable[[], object]]) -> None:
+        for call in some:
+            call()
+        for stream in streams:
+            stream.synchronize()
+
     rig.drain()
     rig.barrier()
     rig.post.step(Step.CALLING)
+    finish(calls[:lead_in])
     rig.world.comm.Barrier()  # MPI's spins, so processes leave it within a microsecond of each other.
     began = time.perf_counter()
-    for call in calls:
-        call()
-    for stream in streams:
-        stream.synchronize()
+    finish(calls[lead_in:])
     return time.perf_counter() - began

@@ -1,3 +1,4 @@
+import re
 from importlib.metadata import version
 from importlib.util import find_spec
 
@@ -81,6 +82,8 @@ def test_torch_nccl_runs_every_suite_on_a_shared_gpu(capsys):
     assert job.report["verdict"] in ("pass", "fail")
     assert job.report["counts"]["passed"] > 500
     assert "with NCCL" in job.report["backend"]["version"]
-    # torch 2.11 hands NCCL a float32 factor for bfloat16.
+    # The two bugs of torch 2.11 that docs/torch.md shows.
     calls = [finding["call"] or finding["case"] for finding in job.report["findings"]]
-    assert [call for call in calls if "premulsum-bfloat16" not in call] == []
+    assert [
+        call for call in calls if not re.search("premulsum-bfloat16|^reducescatter.*-strided", call)
+    ] == []

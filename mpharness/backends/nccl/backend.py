@@ -4,7 +4,6 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import AbstractContextManager
 from copy import copy
 from ctypes import byref, c_int, create_string_buffer, memset
-from functools import partial
 from typing import cast
 
 from cupy.cuda import Device, runtime
@@ -118,8 +117,7 @@ class NcclBackend(Backend):
             rehearsal.nccl = cast(Nccl, recorder)
             getattr(rehearsal, call.collective)(call)
             if len(recorder.calls) == 1:
-                ((name, arguments),) = recorder.calls
-                return partial(getattr(self.nccl, name), *arguments)
+                return self.nccl.bound(*recorder.calls[0])
         return super().bind(call)
 
     def poll(self) -> None:

@@ -3,7 +3,7 @@
 import ctypes
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from ctypes import c_char_p, c_int, c_size_t, c_void_p
 from pathlib import Path
 from typing import Any
@@ -145,6 +145,18 @@ class Nccl:
         if forced and result in _NO_WAY and "no algorithm/protocol" in last.lower():
             return Unsupported(f"the library cannot make this call under {' '.join(forced)}")
         return LibraryError(f"{doing}: {kind}: {last}" if last else f"{doing}: {kind}")
+
+    def bound(self, name: str, arguments: Sequence[Any]) -> Callable[[], None]:
+        """A call whose arguments are converted now, which takes ctypes longer than the call itself."""
+        kinds = (_ARGUMENTS[letter] for letter in _SIGNATURES[name])
+        ready = tuple(kind.from_param(argument) for kind, argument in zip(kinds, arguments, strict=True))
+        function = self._library[self._symbol(name)]
+
+        def checked() -> None:
+            if result := function(*ready):
+                raise self.failure(f"nccl{name} failed", result)
+
+        return checked
 
     def __getattr__(self, name: str) -> Callable[..., int]:
         if name not in _SIGNATURES:
