@@ -11,6 +11,16 @@ from mpharness.spec.errors import UsageError
 
 _SIGNATURES = {"openmpi": ("Open MPI", "OpenRTE", "Spectrum MPI"), "mpich": ("HYDRA", "Intel(R) MPI")}
 
+TAG_FLAGS = {
+    "openmpi": ("--tag-output",),
+    "mpich": ("-prepend-pattern", "[0,%r]<stdout>: "),
+    "srun": ("--label",),
+}
+"""By launcher. MPICH's is made to tag as Open MPI's does, since its own `[3] ` cannot be told from text."""
+
+TAG_VARIABLE = "MPHARNESS_TAG_OUTPUT"
+"""A campaign sets this to have `--np` pass those flags."""
+
 
 class Launcher(NamedTuple):
     path: str
@@ -20,7 +30,7 @@ class Launcher(NamedTuple):
 
     def command(self, processes: int, words: Sequence[str], exported: Iterable[str] = ()) -> list[str]:
         """`exported` names variables of the launcher's own environment that must reach every node."""
-        flags = []
+        flags = [*TAG_FLAGS[self.kind]] if os.environ.get(TAG_VARIABLE) else []
         if self.kind == "openmpi":
             # Unbound, because a library's helper threads would otherwise share one core with their rank.
             flags += ["--oversubscribe", "--bind-to", "none"]

@@ -9,8 +9,7 @@ from pathlib import Path
 
 import mpharness
 from mpharness.launcher.campaign.job import Job
-from mpharness.launcher.campaign.log import TAG_FLAGS
-from mpharness.launcher.mpirun import find_launcher
+from mpharness.launcher.mpirun import TAG_FLAGS, TAG_VARIABLE, find_launcher
 from mpharness.spec.errors import UsageError
 
 _launcher = cache(find_launcher)
@@ -41,6 +40,8 @@ def command(job: Job, reports: Sequence[str]) -> list[str]:
 def environment(job: Job, devices: Sequence[str]) -> dict[str, str]:
     """Unbuffered, so that the log of a job that is killed holds what it last printed."""
     env = {"PYTHONUNBUFFERED": "1", **os.environ, **job.env, "CUDA_VISIBLE_DEVICES": ",".join(devices)}
+    if job.harness:
+        env[TAG_VARIABLE] = "1"
     checkout = Path(mpharness.__file__).parent.parent
     if checkout == Path.cwd():  # It may not be installed, and the job may run in another folder.
         env["PYTHONPATH"] = os.pathsep.join(filter(None, (env.get("PYTHONPATH"), str(checkout))))

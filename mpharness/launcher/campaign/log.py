@@ -4,13 +4,6 @@ import re
 from collections import deque
 from typing import BinaryIO
 
-TAG_FLAGS = {
-    "openmpi": ("--tag-output",),
-    "mpich": ("-prepend-pattern", "[0,%r]<stdout>: "),
-    "srun": ("--label",),
-}
-"""By launcher. MPICH's is made to tag as Open MPI's does, since its own `[3] ` cannot be told from text."""
-
 MAX_BYTES = 256 << 20
 _MAX_LINE = 64 << 10
 _LAST_LINES = 200

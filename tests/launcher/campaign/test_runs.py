@@ -55,7 +55,7 @@ def test_the_findings_of_runs_are_merged_and_replay(tmp_path):
     assert "| mpharness: cannot load the backend no.such:Backend" in ran.output
     assert "*-int64-*: not today (took out" in ran.output
     assert 'href="mpharness-logs/check-FAULT%3Didle.html"' in (tmp_path / "report.html").read_text()
-    assert "in the library" in (tmp_path / "mpharness-logs/check-FAULT=none.log").read_text()
+    assert "[1] in the library" in (tmp_path / "mpharness-logs/check-FAULT=none.log").read_text()
 
     hang, wrong = ran.report["findings"][:2]
     assert (hang["job"], hang["kind"]) == ("check-FAULT=hang", "hang")
