@@ -36,6 +36,8 @@ _TERMINATE_SECONDS = 3.0
 
 # Or Open MPI would explain at length that the ranks did not finalise.
 _QUIET = {"OMPI_MCA_orte_allowed_exit_without_sync": "1", "PRTE_MCA_prte_allowed_exit_without_sync": "1"}
+# Or its mpirun would spend 0.2 s on starting the GPU's OpenCL driver, only to map the machine.
+_QUICK = {"HWLOC_COMPONENTS": "-opencl"}
 
 
 def _trouble(kind: Kind, message: str, cause: str) -> Ending:
@@ -80,7 +82,7 @@ class Launches:
             # In a session of its own, so that Ctrl-C comes here alone.
             launcher = subprocess.Popen(
                 command,
-                env=_QUIET | os.environ | exported,
+                env=_QUIET | _QUICK | os.environ | exported,
                 stdin=subprocess.DEVNULL,
                 start_new_session=True,
                 preexec_fn=partial(die_with_parent, os.getpid(), signal.SIGTERM),

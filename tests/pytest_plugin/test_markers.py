@@ -161,6 +161,7 @@ def test_a_run_that_does_not_use_it_is_unchanged(tmp_path):
     )
     env = mpi().environment({"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"})
     jobs = [run([mpi().python, "-m", "pytest", *words, str(tmp_path)], env) for words in ((), PLUGINS)]
-    without, with_it = ((job.code, re.sub(r"=* (.*) in [\d.]+s =*", r"\1", job.output)) for job in jobs)
+    varying = r"=* (.*) in [\d.]+s =*|plugins: .*\n"  # The time, and pytest's own list of what is installed.
+    without, with_it = ((job.code, re.sub(varying, r"\1", job.output)) for job in jobs)
     assert with_it == without
     assert "1 failed, 1 passed" in with_it[1]

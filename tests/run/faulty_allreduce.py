@@ -11,5 +11,5 @@ class Intermittent(MpiBackend):
     def allreduce(self, call):
         super().allreduce(call)
         self.calls += 1
-        if call.rank == 1 and self.calls % int(os.environ["EVERY"]) == 0:
+        if call.rank == 1 and self.calls % int(os.environ["EVERY"]) == 0 and call.elements > 5:
             call.recv.array[5] ^= 1 << 9

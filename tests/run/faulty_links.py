@@ -10,7 +10,7 @@ class FaultyLinks(MpiBackend):
     def sendrecv(self, call):
         source = call.shape.outputs[0].source
         if str(call.rank) == os.environ.get("SLOW_RANK"):
-            time.sleep(0.2)
+            time.sleep(0.04)
         super().sendrecv(call)
         names = {f"{source}>{call.rank}", f"{source}>*", f"*>{call.rank}"}
         if source != call.rank and names & set(os.environ.get("BAD_LINKS", "").split()):

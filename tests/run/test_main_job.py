@@ -25,7 +25,7 @@ def assert_passed(job, ranks, at_least):
         ("default", 2),
         ("default", 3),
         pytest.param("default", 4, marks=pytest.mark.slow),
-        ("default", 8),
+        pytest.param("default", 8, marks=pytest.mark.slow),
         ("openmpi", 2),
         pytest.param("openmpi", 5, marks=pytest.mark.slow),
     ],

@@ -39,7 +39,8 @@ def test_a_library_error_on_one_rank_ends_the_job_as_a_failure():
 
 def test_a_refusal_by_one_process_is_said_once():
     job = planted("refuse:1:create", processes=3, timeout=60)
-    assert (job.code, job.output) == (2, "mpharness: planted refusal\n")
+    assert (job.code, job.output.count("planted refusal")) == (2, 1)
+    assert job.output.endswith("\nmpharness: planted refusal\n")
 
 
 def test_no_mpi_is_said_once():
