@@ -5,7 +5,6 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,6 +12,15 @@ from mpharness.launcher.mpirun import launch_command
 from mpharness.watch.gpus import has_gpu
 
 ROOT = Path(__file__).parent.parent
+
+# A small process of its own, since a child's peak memory starts at its parent's.
+_STOPWATCH = """
+import os, sys, time
+began = time.perf_counter()
+_, status, usage = os.wait4(os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ), 0)
+print(f"\\n{time.perf_counter() - began} {usage.ru_maxrss / 1024}")
+sys.exit(status != 0)
+"""
 
 
 class Run(NamedTuple):
@@ -27,16 +35,12 @@ def timed(command, env=None):
     """A command that must succeed."""
     path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
     env = {**os.environ, "PYTHONPATH": path, **(env or {})}
-    with tempfile.TemporaryFile("w+") as output:
-        began = time.perf_counter()
-        process = subprocess.Popen(list(map(str, command)), env=env, stdout=output, stderr=output)
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds, process.returncode = time.perf_counter() - began, os.waitstatus_to_exitcode(status)
-        output.seek(0)
-        text = output.read()
-    if status:
-        raise SystemExit(f"{command} exited with {process.returncode}:\n{text[-3000:]}")
-    return Run(seconds, usage.ru_maxrss / 1024, text)
+    words = [sys.executable, "-S", "-c", _STOPWATCH, *map(str, command)]
+    done = subprocess.run(words, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    if done.returncode:
+        raise SystemExit(f"{command} failed:\n{done.stdout[-3000:]}")
+    *lines, figures = done.stdout.splitlines()
+    return Run(*map(float, figures.split()), "\n".join(lines))
 
 
 def alone(*words):

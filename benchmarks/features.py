@@ -12,7 +12,9 @@ def suites(args):
     """Ten times the cases come from ten values of an axis."""
     rows = [("suite", "cases", "seconds", "cases", "seconds")]
     tenfold = ("--offset", ",".join(map(str, range(10))))
-    for name in (name for name, suite in SUITES.items() if suite.plain):
+    for name in (
+        name for name, suite in SUITES.items() if suite.plain and name != "tensors"
+    ):  # That is torch's alone.
         runs = [harness(args, 2, "--suite", name, *more) for more in ((), tenfold)]
         rows.append((name, *(cell for run in runs for cell in (run.report["counts"]["passed"], run.seconds))))
     show("Suites at 2 processes, start-up included", *rows)
