@@ -21,6 +21,14 @@ ROW = 256 * TILE
 
 MASK = 2**64 - 1
 UNSIGNED = {width: np.dtype(f"u{width}") for width in (1, 2, 4, 8)}
+_SIGNS = {
+    width: (
+        np.dtype(f"i{width}"),
+        np.array(8 * width - 1, f"i{width}"),
+        np.array(2 ** (8 * width - 1) - 1, kind),
+    )
+    for width, kind in UNSIGNED.items()
+}
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -52,12 +60,14 @@ def tiled_pattern(row: Bits, slack: Bits | None = None, *, floating: bool = Fals
 
 def ordered(bits: Bits, out: Bits | None = None) -> Bits:
     """Floats' bits as two's complement integers in the floats' order, -0 below +0. Its own inverse."""
-    signed = f"i{bits.itemsize}"
-    negative = np.right_shift(
-        bits.view(signed), 8 * bits.itemsize - 1, None if out is None else out.view(signed)
-    )
-    flips: Bits = negative.view(bits.dtype)
-    flips &= (1 << 8 * bits.itemsize - 1) - 1
+    signed, top, magnitude = _SIGNS[bits.itemsize]
+    flips = np.empty_like(bits) if out is None else out
+    if bits.itemsize == 1:  # Processors cannot shift bytes, but can compare them.
+        np.less(bits.view(signed), 0, flips.view(np.bool_))
+        flips *= magnitude
+    else:
+        np.right_shift(bits.view(signed), top, flips.view(signed))
+        flips &= magnitude
     flips ^= bits
     return flips
 
@@ -67,6 +77,9 @@ def scramble(tile: Hashed) -> Hashed:
     mixed = (tile + 1) * 0x9E3779B97F4A7C15 & MASK
     scrambled: Hashed = mixed ^ mixed >> 32
     return scrambled
+
+
+_FIRST_TILE = scramble(0)
 
 
 def position(scrambled: Hashed, key: int) -> Hashed:
@@ -82,7 +95,9 @@ def rotation(key: int) -> int:
 
 def tile_start(pattern: Pattern, key: int, tile: int) -> int:
     """Where in the pattern's row this tile of a stretch comes from, in bytes."""
-    return rotation(key) + position(scramble(tile), key) * TILE if pattern.tiled else tile * TILE
+    if not pattern.tiled:
+        return tile * TILE
+    return rotation(key) + position(scramble(tile) if tile else _FIRST_TILE, key) * TILE
 
 
 def block_key(call_key: int, block: int, source: int) -> int:
