@@ -52,6 +52,9 @@ class Memory(ABC):
     checks = 0
     """How many spans await collection."""
 
+    def prepare(self) -> None:  # noqa: B027
+        """Once, before any collective is queued: whatever makes the first fill and check slow."""
+
     @abstractmethod
     def allocate(self, size: int) -> Region:
         """Aligned to 256 bytes at least. Raises MemoryError."""

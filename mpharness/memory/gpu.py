@@ -66,17 +66,18 @@ class GpuMemory(Memory):
         # Copies have a stream of their own, so that waiting for one never means waiting for a collective.
         self._copies = cupy.cuda.Stream(non_blocking=True)
         self._marker = _pinned(*markers) + 8 * slot if markers else 0
-        self._fill, self._check = _kernels(device)
-        self._launch = np.zeros(
-            1, f"S{_LAUNCH.size + _MAX_SPANS * _SPAN.size}"
-        )  # One item: CuPy passes it by value.
+        # CuPy passes an array of one item by value.
+        self._launch = np.zeros(1, f"S{_LAUNCH.size + _MAX_SPANS * _SPAN.size}")
         self._launch_bytes = self._launch.view(np.uint8).data
         self._rows: dict[Pattern, tuple[int, int]] = {}
         self._uploads: list[Any] = []
         self._uploaded = 0
         self._pages: list[Any] = []
         self._shapes: list[Span] = []
-        # CUDA loads a kernel at its first launch, which may wait for a collective that is waiting for us.
+
+    def prepare(self) -> None:
+        """CUDA loads a kernel at its first launch, which may wait for a collective that is waiting for us."""
+        runtime.setDevice(self.device)
         warm = Span(self.allocate(TILE), 0, 1, Pattern(np.zeros(1, np.uint8), tiled=False), 0)
         self.fill([warm])
         self.check([warm])
@@ -104,7 +105,7 @@ class GpuMemory(Memory):
     def fill(self, spans: Sequence[Span], mark: int = 0) -> None:
         runtime.setDevice(self.device)
         for start in range(0, len(spans), _MAX_SPANS):
-            self._start(self._fill, spans[start : start + _MAX_SPANS], mark, 0)
+            self._start(_kernels(self.device)[0], spans[start : start + _MAX_SPANS], mark, 0)
 
     def check(self, spans: Sequence[Span], mark: int = 0) -> None:
         runtime.setDevice(self.device)
@@ -117,7 +118,9 @@ class GpuMemory(Memory):
                 runtime.memsetAsync(self._pages[page].ptr, 0, self._pages[page].size, self._copies.ptr)
                 self._copies.synchronize()
             some = spans[start : start + min(_MAX_SPANS, _PAGE - used)]
-            self._start(self._check, some, mark, self._pages[page].ptr + used * _EVIDENCE.itemsize)
+            self._start(
+                _kernels(self.device)[1], some, mark, self._pages[page].ptr + used * _EVIDENCE.itemsize
+            )
             start += len(some)
             self.checks += len(some)
 

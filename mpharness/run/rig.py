@@ -52,6 +52,7 @@ class Rig:
         self.palettes = Palettes(
             world, self.contract.arithmetic, options.data_file, partial(post.step, Step.PREPARING)
         )
+        backend.context.chores.extend(seat.memory.prepare for seat in self.seats)
         self.ledger = Ledger(self.seats, world.host)
         self.seed = options.seed
         """Of the case under way, as is `serial`: its number for the watcher."""
@@ -92,7 +93,7 @@ class Rig:
     def configure(self, settings: Settings, meanwhile: Callable[[], None] | None = None) -> None:
         """Have the communicator made under these environment variables, with earlier ones put back.
 
-        `meanwhile` is called if the backend leaves this thread idle while it makes one.
+        `meanwhile` is called while it is being made, if the backend leaves this thread idle, or else after.
         """
         if self.comm.members and settings != self.settings:
             self.post.enter("")
@@ -104,7 +105,8 @@ class Rig:
             chores = self.backend.context.chores
             chores += [meanwhile, partial(self.post.step, Step.CREATING)] if meanwhile else []
             self.comm = self.create()
-            chores.clear()
+            while chores:
+                chores.pop(0)()
 
     def command(self, seed: int) -> str:
         """With ` --case ID` after it, this replays a case."""

@@ -33,7 +33,8 @@ def seconds_of(trial: Trial, calls: Sequence[Callable[[], object]], lead_in: int
         for call in some:
             call()
         for stream in streams:
-            stream.synchronize()
+            while not stream.done:  # As nccl-tests does. A blocking wait may wake up late.
+                pass
 
     rig.drain()
     rig.barrier()
