@@ -17,11 +17,6 @@ from mpharness.watch.launched import launched
 from mpharness.watch.post import Post
 
 
-def add_hidden_options(parser: argparse.ArgumentParser) -> None:
-    # The round, the cases done and the cases lost, from `--np` to the processes that it starts.
-    parser.add_argument("--supervised", type=json.loads, help=argparse.SUPPRESS)
-
-
 def run_job(
     args: argparse.Namespace, options: Options, outputs: Outputs, work: Callable[[Options, Post], Verdict]
 ) -> int:
@@ -30,7 +25,7 @@ def run_job(
     if args.supervised:
         from mpharness.launcher.uplink import Uplink
 
-        index, done, lost = args.supervised
+        index, done, lost = json.loads(args.supervised)
         options = replace(options, selection=rounds[index].selection, done=done, lost=tuple(lost))
         return run_watched(partial(work, options), options.timeout, Uplink)
 

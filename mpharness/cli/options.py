@@ -11,8 +11,6 @@ from mpharness.spec.text import parse_duration, parse_shard, parse_size
 
 
 def add_job_options(parser: argparse.ArgumentParser) -> None:
-    from mpharness.cli.job import add_hidden_options
-
     add = parser.add_argument_group("what to test").add_argument
     add(
         "--np",
@@ -50,7 +48,8 @@ def add_job_options(parser: argparse.ArgumentParser) -> None:
     add("--junit", metavar="FILE")
     add("--html", metavar="FILE")
     add("--journal", metavar="FILE", help="keep the journal, which `mpharness report` renders")
-    add_hidden_options(parser)
+    # As JSON: the round, the cases done and the cases lost, from `--np` to the processes that it starts.
+    add("--supervised", help=argparse.SUPPRESS)
     parser.set_defaults(x=False, strict=False, leak_check=False, soak=None, disable=[], data=[])
 
 
