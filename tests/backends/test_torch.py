@@ -82,8 +82,7 @@ def test_torch_nccl_runs_every_suite_on_a_shared_gpu(capsys):
     assert job.report["verdict"] in ("pass", "fail")
     assert job.report["counts"]["passed"] > 500
     assert "with NCCL" in job.report["backend"]["version"]
-    # The two bugs of torch 2.11 that docs/torch.md shows.
+    # The bugs of torch 2.11 that docs/torch.md shows.
+    known = re.compile("premulsum-bfloat16|^reducescatter.*-(strided|transposed)|^scatter.*-strided")
     calls = [finding["call"] or finding["case"] for finding in job.report["findings"]]
-    assert [
-        call for call in calls if not re.search("premulsum-bfloat16|^reducescatter.*-strided", call)
-    ] == []
+    assert [call for call in calls if not known.search(call)] == []

@@ -161,8 +161,7 @@ def test_each_leak_alone_is_found_beside_a_neighbour(planter, plant, under):
 
 
 @pytest.mark.slow
-def test_twenty_runs_pass_beside_other_jobs_that_leak(planter, monkeypatch):
-    monkeypatch.setenv("MPIR_CVAR_ENABLE_HEAVY_YIELD", "1")
+def test_twenty_runs_pass_beside_other_jobs_that_leak(planter):
     stop = threading.Event()
 
     def leak():

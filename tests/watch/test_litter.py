@@ -130,6 +130,10 @@ def test_200_kills_at_random_moments(box):
         assert run(*job_in(box, "::", *words(timeout=60), under=under, np=True)).code == 0
         return time.monotonic() - began
 
+    def ours(seconds=0):
+        """An Open MPI that starts without its launcher makes one folder for all of a user's jobs."""
+        return [each for each in box.litter(seconds) if each != f"ompi.{os.uname().nodename}.0"]
+
     rng, quiet, swept, failures = random.Random(0), subprocess.DEVNULL, 0, []
     seconds = {under: whole_run(under) for under in ("default", "openmpi")}
     for turn in range(200):
@@ -146,11 +150,10 @@ def test_200_kills_at_random_moments(box):
             except subprocess.TimeoutExpired:
                 failures.append((turn, under, name, top.children(recursive=True)))
                 job.terminate()
-        if box.litter(30):
+        if ours(30):
             swept += 1
             run([*box.enter, mpi().python, "-m", "mpharness", *words(timeout=60)], env)
-            # An Open MPI that starts without its launcher makes this folder, for all of a user's jobs.
-            if left := [each for each in box.litter() if each != f"ompi.{os.uname().nodename}.0"]:
+            if left := ours():
                 failures.append((turn, under, name, left))
                 print(failures[-1], flush=True)
                 subprocess.run(
