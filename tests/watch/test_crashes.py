@@ -13,7 +13,7 @@ from tests.watch.planting import announced, case, outcome, planted, words
     [
         ("segv", 1, "was killed by SIGSEGV", "in string_at"),
         ("kill", 0, "was killed by SIGKILL", "memory runs out"),
-        ("raise", 1, "raised Planted (on purpose)", "Traceback"),
+        ("raise", 1, "Faulty.allreduce raised Planted: on purpose", "Traceback"),
         ("mpiabort", 0, "", ""),
         ("exit", 1, "exited with code 0", ""),
     ],
