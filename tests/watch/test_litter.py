@@ -130,9 +130,11 @@ def test_200_kills_at_random_moments(box):
         assert run(*job_in(box, "::", *words(timeout=60), under=under, np=True)).code == 0
         return time.monotonic() - began
 
+    # An Open MPI that starts without its launcher makes one folder for all of a user's jobs.
+    open_mpis = [f"ompi.{os.uname().nodename}.0"]
+
     def ours(seconds=0):
-        """An Open MPI that starts without its launcher makes one folder for all of a user's jobs."""
-        return [each for each in box.litter(seconds) if each != f"ompi.{os.uname().nodename}.0"]
+        return [each for each in box.litter(seconds) if each not in open_mpis]
 
     rng, quiet, swept, failures = random.Random(0), subprocess.DEVNULL, 0, []
     seconds = {under: whole_run(under) for under in ("default", "openmpi")}
@@ -144,6 +146,8 @@ def test_200_kills_at_random_moments(box):
             with suppress(psutil.Error):
                 victim = rng.choice([top := psutil.Process(job.pid), *top.children(recursive=True)])
                 name = victim.name()
+                if name == "prterun" and not victim.children():  # Nothing of ours has run, or will.
+                    open_mpis.append(f"ompi.{victim.pid}")
                 victim.kill()
             try:
                 job.wait(20)
