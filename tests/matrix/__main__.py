@@ -7,7 +7,8 @@ from pathlib import Path
 
 from tests.jobs import ROOT
 from tests.matrix.checks import check_release
-from tests.matrix.libraries import RELEASES, InstallError, install
+from tests.matrix.libraries import InstallError, install
+from tests.matrix.releases import RELEASES
 
 
 def main():

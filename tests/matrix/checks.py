@@ -12,8 +12,7 @@ from mpharness.spec.records import Cases, Start
 from mpharness.spec.suites import SUITES
 from mpharness.system.children import run_child
 from tests.jobs import ROOT
-from tests.matrix.algorithms import SEARCHES
-from tests.matrix.bugs import KNOWN_BUGS, KNOWN_GOOD
+from tests.matrix.bugs import KNOWN_BUGS
 
 _HANG_SECONDS = 15
 """The main job's `--timeout`."""
@@ -51,10 +50,10 @@ def check_release(release, folder, *, short):
             found += runs.main_job(bug.processes, bug.options.split(), bug.settings, [bug], judged=False)
         if (bug.case or bug.options or bug in plain_bugs) and bug not in found:
             runs.problems.append(f"mpharness does not find the bug that {bug.program} shows")
-    for search in SEARCHES:
-        if release.version in search.bug.versions:
-            runs.search(search)
-    for processes, settings, case in KNOWN_GOOD.get(release.version, ()):
+    for search in release.searches:
+        bug = next(bug for bug in bugs if bug.program == search.program and bug.settings)
+        runs.search(search, bug.processes)
+    for processes, settings, case in release.good_cases:
         runs.main_job(processes, ["--case", case], settings, [])
     if release.newest:
         failing = {bug.program for bug in bugs if not bug.settings}
@@ -134,11 +133,11 @@ class Runs:
             self.problems += [f"{name} ({self._count}.log): {problem}" for problem in problems]
         return found
 
-    def search(self, search):
+    def search(self, search, processes):
         """Run `--suite algorithms` on one collective, which must find a bug with no setting of ours."""
         words = [
             "--np",
-            str(search.bug.processes),
+            str(processes),
             "--suite",
             "algorithms",
             "--collective",
@@ -150,9 +149,9 @@ class Runs:
         _, failed, _ = _outcomes(read(journal) if journal.exists() else ())
         name = f"mpharness {shlex.join(words)}"
         if code and any(fnmatchcase(case, search.pattern) for case in failed):
-            print(f"  {name} finds the bug of {search.bug.program}", flush=True)
+            print(f"  {name} finds the bug of {search.program}", flush=True)
         else:
-            self.problems.append(f"{name} ({self._count}.log) does not find the bug of {search.bug.program}")
+            self.problems.append(f"{name} ({self._count}.log) does not find the bug of {search.program}")
 
     def program(self, bug, settings, *, fails):
         """Run a bug's program, which makes no use of mpharness."""

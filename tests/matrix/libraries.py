@@ -1,4 +1,4 @@
-"""The released libraries that `make matrix` tests, and how each is installed."""
+"""What `make matrix` knows of a released library, and how it installs one."""
 
 import json
 import os
@@ -8,10 +8,21 @@ import sysconfig
 import tomllib
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from tests.jobs import OPEN_MPI_FLAGS, ROOT, Mpi
 
-_DEBIAN_LIB = f"/usr/lib/{sysconfig.get_config_var('MULTIARCH')}"
+DEBIAN_LIB = f"/usr/lib/{sysconfig.get_config_var('MULTIARCH')}"
+
+
+class Search(NamedTuple):
+    """A run of `--suite algorithms` that must find a bug. It names a collective, and no variable."""
+
+    program: str
+    """That of the bug."""
+    collective: str
+    pattern: str
+    """One of its failures must be in a case with such an id."""
 
 
 @dataclass(frozen=True)
@@ -23,6 +34,7 @@ class Release:
     """What a report must call it."""
     python: str
     conda: tuple = ()
+    """The build string `h*` leaves out conda-forge's "external" builds, which are empty."""
     pip: tuple = ()
     apt: tuple = ()
     links: dict = field(default_factory=dict)
@@ -33,73 +45,14 @@ class Release:
     """It also runs the programs of the bugs that it lacks, to show that they are correct programs."""
     judged: str = "common"
     """How much of the plain run is held to the known bugs: `all`, `common` (not `layouts`) or `none`."""
+    searches: tuple = ()
+    good_cases: tuple = ()
+    """Cases that must pass under settings that the plain run lacks: the processes, settings and id."""
 
     def launcher(self, folder):
         """Return the mpirun and the Python of its installation in `folder`."""
         flags = OPEN_MPI_FLAGS if self.version.startswith("Open MPI") else ()
         return Mpi(str(folder / self.mpirun), str(folder / "bin/python"), flags)
-
-
-# The build strings "h*" leave out conda-forge's "external" builds, which are empty.
-RELEASES = {
-    release.name: release
-    for release in (
-        Release("openmpi-4.0", "Open MPI 4.0.1", "3.11", conda=("openmpi=4.0.1=h*",)),
-        Release("openmpi-4.1.1", "Open MPI 4.1.1", "3.11", conda=("openmpi=4.1.1=h*",), judged="none"),
-        Release("openmpi-4.1", "Open MPI 4.1.6", "3.12", conda=("openmpi=4.1.6=h*",)),
-        Release(
-            "openmpi-4.1-debian",
-            "Open MPI 4.1.4",
-            "3.13",
-            apt=("openmpi-bin",),
-            links={"libmpi.so.40": f"{_DEBIAN_LIB}/libmpi.so.40"},
-            mpirun="/usr/bin/mpirun.openmpi",
-        ),
-        Release(
-            "openmpi-5.0", "Open MPI 5.0.11", "3.14", conda=("openmpi=5.0.11=h*",), newest=True, judged="all"
-        ),
-        Release("mpich-3.4.1", "MPICH 3.4.1", "3.11", conda=("mpich=3.4.1=h*",), judged="none"),
-        Release("mpich-3.4", "MPICH 3.4.3", "3.11", conda=("mpich=3.4.3=h*",)),
-        Release("mpich-4.0", "MPICH 4.0.3", "3.11", pip=("mpich==4.0.3",)),
-        Release(
-            "mpich-4.0-debian",
-            "MPICH 4.0.2",
-            "3.12",
-            apt=("mpich",),
-            links={"libmpi.so.12": f"{_DEBIAN_LIB}/libmpich.so.12"},
-            mpirun="/usr/bin/mpirun.mpich",
-        ),
-        Release("mpich-4.1", "MPICH 4.1.1", "3.12", conda=("mpich=4.1.1=h*",)),
-        Release("mpich-4.2", "MPICH 4.2.1", "3.13", conda=("mpich=4.2.1=h*",)),
-        Release("mpich-4.3", "MPICH 4.3.0", "3.14", conda=("mpich=4.3.0=h*",)),
-        Release("mpich-5.0", "MPICH 5.0.2", "3.14", pip=("mpich==5.0.2",), newest=True, judged="all"),
-        Release("intel-mpi", "Intel MPI 2021.19.2", "3.13", pip=("impi-rt==2021.19.3",)),
-        Release(
-            "mvapich-4.1",
-            "MVAPICH 4.1.0",
-            "3.13",
-            conda=("mvapich=4.1=h*",),
-            links={"libmpi.so.12": "libmpi.so.0"},
-        ),
-        Release(
-            "torch-2.4",
-            "torch 2.4.1",
-            "3.12",
-            conda=("pytorch=2.4.1=cpu*",),
-            pip=("mpich==5.0.2",),
-            backend="torch-gloo",
-        ),
-        Release(
-            "torch-2.14",
-            "torch 2.14.1",
-            "3.13",
-            conda=("pytorch=2.14.1=cpu*",),
-            pip=("mpich==5.0.2",),
-            backend="torch-gloo",
-            newest=True,
-        ),
-    )
-}
 
 
 class InstallError(Exception):
