@@ -5,7 +5,6 @@ from mpharness.spec.expecting import ExpectList, names_of
 from mpharness.spec.findings import Finding
 from mpharness.spec.records import Cases
 
-_KEPT = 50_000
 _NAMED = 3
 
 
@@ -37,8 +36,7 @@ class PatternUse:
         for case in batch.passed:
             if patterns := expected.matching(case):
                 self._passing.update(patterns)
-                if len(self._passed) < _KEPT:
-                    self._passed[case] = None
+                self._passed[case] = None
         for ids in (*batch.skipped.values(), *batch.disabled.values()):
             for case in ids:
                 self._left_out.update(expected.matching(case))

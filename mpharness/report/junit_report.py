@@ -6,7 +6,6 @@ from typing import TextIO
 from mpharness.report import describe
 from mpharness.report.comparison import NOT_REACHED
 from mpharness.report.junit import Entry, with_verdict, write_junit
-from mpharness.report.known import matching_bugs
 from mpharness.report.tally import Tally
 from mpharness.spec.disabling import without_pool
 from mpharness.spec.findings import Finding
@@ -103,8 +102,7 @@ def _expected_tests(tally: Tally, failing: set[str | None]) -> dict[str, Entry]:
 
 def _paragraph(finding: Finding, tally: Tally) -> str:
     heading = f"{'note' if finding.note else 'kind':8}{finding.kind}"
-    bugs = matching_bugs([finding], tally.start) if tally.start and not finding.note else []
-    known = [f"{'known':8}{bug.sentence(1)}" for bug in bugs]
+    known = [f"{'known':8}{bug.sentence(1)}" for bug in tally.bugs_behind([finding])]
     return "\n".join([heading, *known, *describe.fact_lines(finding, tally)])
 
 

@@ -1,6 +1,8 @@
 """Finds the known bugs of the library under test that the failures of a cause match."""
 
+import shlex
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import NamedTuple
 
 from mpharness.spec.findings import Finding
@@ -22,19 +24,32 @@ class BugMatch(NamedTuple):
         return f"{share}{self.what}{f' ({self.issue})' if self.issue else ''}. {fix}"
 
 
-def matching_bugs(findings: Sequence[Finding], start: Start) -> list[BugMatch]:
-    """Return the bugs that explain some of these findings, first the one that explains the most cases."""
-    from mpharness.spec.known_bugs import KNOWN_BUGS  # A run that passes has no need of them.
-    from mpharness.spec.known_bugs.bug import environment_of, release_of
+class ReleaseBugs:
+    """The known bugs of the release that a run tested."""
 
-    release = release_of(start.backend)
-    matches = []
-    for bug in KNOWN_BUGS:
-        if release in bug.versions and bug.calls:
-            environment = environment_of(start) if bug.settings else {}
-            cases = {
-                found.case or id(found) for found in findings if bug.explains(found, start.ranks, environment)
-            }
-            if cases:
-                matches.append(BugMatch(bug.what, bug.issue, bug.fix_for(release), len(cases)))
-    return sorted(matches, key=lambda match: -match.cases)
+    def __init__(self, start: Start) -> None:
+        from mpharness.spec.known_bugs import KNOWN_BUGS  # A run that passes has no need of them.
+        from mpharness.spec.known_bugs.bug import release_of
+
+        self._release, self._ranks = release_of(start.backend), start.ranks
+        self._bugs = [bug for bug in KNOWN_BUGS if self._release in bug.versions and bug.calls]
+        self._environment = _settings_in(start.command)
+
+    def matching(self, findings: Sequence[Finding]) -> list[BugMatch]:
+        """Return the bugs that explain some of these findings, first the one that explains the most cases."""
+        matches = []
+        for bug in self._bugs:
+            explained = (found for found in findings if bug.explains(found, self._ranks, self._environment))
+            if cases := {found.case or id(found) for found in explained}:
+                matches.append(BugMatch(bug.what, bug.issue, bug.fix_for(self._release), len(cases)))
+        return sorted(matches, key=lambda match: -match.cases)
+
+
+def _settings_in(command: str) -> dict[str, str]:
+    """Return the library's settings during a run, which follow `env` at the start of its replay command."""
+    try:
+        program, *words = shlex.split(command)
+    except ValueError:
+        return {}
+    assignments = takewhile(lambda word: "=" in word, words if program == "env" else ())
+    return dict(word.split("=", 1) for word in assignments)

@@ -12,7 +12,7 @@ from mpharness.report.comparison import RunComparison
 from mpharness.report.expected import PatternUse
 from mpharness.report.features import Passed
 from mpharness.report.grouping import causes_of
-from mpharness.report.known import BugMatch, matching_bugs
+from mpharness.report.known import BugMatch, ReleaseBugs
 from mpharness.spec.collectives import COLLECTIVES
 from mpharness.spec.dtypes import DTYPES
 from mpharness.spec.expecting import ExpectList, KnownFailures
@@ -292,11 +292,18 @@ class Tally:
 
     def known_bugs(self, cause: Cause) -> list[BugMatch]:
         """Return the known bugs of the library that the failures of a cause match."""
-        if not self.start or cause.first.note:
-            return []
         if cause not in self._known_bugs:
-            self._known_bugs[cause] = matching_bugs(cause.findings, self.start)
+            self._known_bugs[cause] = self.bugs_behind(cause.findings)
         return self._known_bugs[cause]
+
+    def bugs_behind(self, findings: Sequence[Finding]) -> list[BugMatch]:
+        """Return the known bugs of the library that these findings match. Notes match none."""
+        failures = [finding for finding in findings if not finding.note]
+        return self._release_bugs.matching(failures) if failures and self._release_bugs else []
+
+    @cached_property
+    def _release_bugs(self) -> ReleaseBugs | None:
+        return ReleaseBugs(self.start) if self.start else None
 
     def example(self, cause: Cause) -> Finding:
         """Return the finding to show for a cause. The run must be over.

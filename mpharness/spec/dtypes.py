@@ -10,6 +10,8 @@ NumberKind = Literal["signed", "unsigned", "float", "bool", "byte", "extended", 
 
 
 class DType(NamedTuple):
+    """An element type, under the name that case ids give it."""
+
     name: str
     width: int
     """Bytes in an element."""

@@ -57,6 +57,8 @@ class _FabricInfo(ctypes.Structure):
 
 
 class _Nvml:
+    """NVIDIA's management library, loaded through ctypes."""
+
     def __init__(self) -> None:
         try:
             self._library = ctypes.CDLL("libnvidia-ml.so.1")

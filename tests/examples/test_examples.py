@@ -15,7 +15,13 @@ def snippets(page):
 
 
 def test_no_example_is_left_out():
-    tested = {"allreduce_backend", "check_own_allreduce", "ring_backend", "test_group_allreduce"}
+    tested = {
+        "allreduce_backend",
+        "buggy_backend",
+        "check_own_allreduce",
+        "ring_backend",
+        "test_group_allreduce",
+    }
     tested.add("one_shot_allreduce")  # It needs a GPU, and tests/run/races has its tests.
     tested |= {"preflight_mesh", "spawn_check", "ray_check"}  # test_without_mpi.py runs these.
     tested |= {"flashinfer_fused_allreduce", "vllm_allreduce"}  # test_real_kernels.py runs these.

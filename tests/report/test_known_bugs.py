@@ -27,6 +27,7 @@ def test_every_view_gives_the_reference_and_the_fix(tmp_path):
         (("torch-gloo", "2.13.0+cpu"), 2, "", f"{OTHER}-strided", [None]),
         (("torch-nccl", "2.13.0"), 2, "", f"{OTHER}-strided", []),
         (("mpi", "Open MPI 5.0.11"), 2, "mpharness", IN_PLACE, []),
+        (("mpi", "Open MPI 5.0.11"), 2, f"mpharness --data {FORCED}", IN_PLACE, []),
         (("mpi", "Open MPI 5.0.11"), 2, f"env {FORCED} mpharness", IN_PLACE, [None]),
         (("mpi", "Open MPI 5.0.11"), 2, "", f"{IN_PLACE}@{FORCED.replace(' ', '@')}", [None]),
         (("mpi", "MPICH 4.0.3"), 2, "", f"{IN_PLACE}-graph4", ["MPICH 4.1.1"]),

@@ -22,6 +22,8 @@ from mpharness.spec.suites.axes import Axes
 
 
 class Suite(NamedTuple):
+    """A named function from the user's selection to cases."""
+
     name: str
     summary: str
     cases: Callable[[Axes], Iterable[Case]]

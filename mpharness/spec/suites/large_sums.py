@@ -17,6 +17,8 @@ _BLOCK_ALIGNMENT = 256
 
 
 class Sum(NamedTuple):
+    """One large float sum that the plain run makes."""
+
     collective: str
     dtype: str
     data: str

@@ -63,6 +63,8 @@ class InterceptedCall(NamedTuple):
 
 
 class _ThreadState(threading.local):
+    """What the fault wrapper knows of one thread's open groups and graph capture."""
+
     def __init__(self) -> None:
         self.depth = 0
         self.numbers: Counter[int] = Counter()
