@@ -4,17 +4,34 @@ Installations check themselves against that library, so its plain run must pass.
 describes each bug, and `--case` still runs a case that shows it.
 """
 
+import re
+from collections.abc import Callable
+
 from mpi4py import MPI
 
 from mpharness.spec.cases import PLAIN, Case
 from mpharness.spec.layouts import LAYOUTS, PACKED
+from mpharness.spec.options import Selection
 from mpharness.spec.topologies import TOPOLOGIES
 
-_WITH_EMPTY_TYPES = ("broadcast", "gather", "gatherv", "scatter", "scatterv", "allgather", "allgatherv")
+_WITH_EMPTY_TYPES = (
+    *("broadcast", "gather", "gatherv", "scatter", "scatterv"),
+    *("allgather", "allgatherv", "alltoall"),
+)
 _PADDED_PAIRS = ("MPI_DOUBLE_INT", "MPI_LONG_INT", "MPI_SHORT_INT", "MPI_LONG_DOUBLE_INT")
 _SHORT_GATHER = 2048
 _SHORT_ALLGATHERV = 80 << 10
 """From so many bytes on, the library changes its algorithm."""
+_MISPLACES_DERIVED_TYPES = re.compile(
+    r"""MPIR_CVAR_(
+        I(GATHER|SCATTER|ALLGATHERV?|ALLTOALLV?|REDUCE_SCATTER(_BLOCK)?|SCAN)_INTRA_ALGORITHM=tsp_\w+
+        | ALL(GATHER|TOALL)_INTRA_ALGORITHM=(k_brucks|recexch_\w+)
+        | ALLREDUCE_INTRA_ALGORITHM=(recursive_multiplying|tree|recexch|ring|k_\w+)
+        | IALLREDUCE_INTRA_ALGORITHM=tsp_(ring|recexch\w+)
+        | IBCAST_\w+_CHUNK_SIZE=\d+
+    )""",
+    re.VERBOSE,
+)
 
 
 def is_embedded() -> bool:
@@ -22,13 +39,38 @@ def is_embedded() -> bool:
     return MPI.get_vendor() == ("MPICH", (5, 0, 2))
 
 
+def bugs_to_skip(selection: Selection | None) -> Callable[[Case, int], str | None] | None:
+    """Return the `known_bug` of the MPI backend's contract, for a run of this selection."""
+    if not is_embedded() or (selection and selection.cases):
+        return None
+    return _known_bug_of_algorithm if selection and "algorithms" in selection.suites else known_bug
+
+
 def known_bug(call: Case, size: int) -> str | None:
     """Return the reason to skip a call in a job of `size` ranks, if it meets one of the bugs."""
-    bug = _bug(call, call.ranks or size)
+    return _reason(_bug(call, call.ranks or size))
+
+
+def _known_bug_of_algorithm(call: Case, size: int) -> str | None:
+    """Return that reason also for the algorithms' bugs that end the processes, or spoil their heap.
+
+    Each would cost the suite `algorithms` a restart, and a hang a whole timeout.
+    """
+    for name, value in call.settings:
+        if value == "nb" and call.scenario == PLAIN:  # It makes the non-blocking call, and has its bugs.
+            call = call._replace(scenario="immediate")
+        elif bug := _bug_under(f"{name}={value}", call, call.ranks or size):
+            return _reason(bug)
+    return known_bug(call, size)
+
+
+def _reason(bug: str | None) -> str | None:
     return bug and f"a known bug of MPICH 5.0.2: {bug}"
 
 
 def _bug(call: Case, size: int) -> str | None:
+    if not (call.layout or call.topology or call.dtype in _PADDED_PAIRS):
+        return None
     name, layout = call.collective, LAYOUTS.get(call.layout, PACKED)
     if layout.empty and name in _WITH_EMPTY_TYPES:
         return "it mishandles empty datatypes"
@@ -48,4 +90,19 @@ def _bug(call: Case, size: int) -> str | None:
             return "Ibcast between two groups fails from any root but a group's first"
         if name in ("gather", "scatter") and call.layout and call.largest_buffer(size) >= _SHORT_GATHER:
             return "a long Gather or Scatter between two groups fails if the ranks' types differ"
+    return None
+
+
+def _bug_under(setting: str, call: Case, size: int) -> str | None:
+    layout = LAYOUTS.get(call.layout, PACKED)
+    if layout.derive and _MISPLACES_DERIVED_TYPES.fullmatch(setting):
+        return "some of its algorithms misplace derived datatypes"
+    if call.collective == "broadcast" and call.topology and call.scenario == "graph":
+        return "a persistent Bcast between two groups may hang after an Ibcast"
+    if layout.derive and "_ALLGATHERV_PIPELINE_MSG_SIZE=" in setting:
+        return "a long Allgatherv fails if the ranks' types differ"
+    if setting == "MPIR_CVAR_REDUCE_SCATTER_INTRA_ALGORITHM=noncommutative" and size & size - 1:
+        return "Reduce_scatter's algorithm noncommutative aborts unless the ranks are a power of two"
+    if call.collective == "reducescatterv" and call.placement == "inplace" and setting.endswith("pairwise"):
+        return "Reduce_scatter's pairwise algorithms abort in place, on uneven parts"
     return None
