@@ -84,6 +84,15 @@ class Participant(NamedTuple):
         """Return how many elements `source` sends to `target` in a ragged collective."""
         return self.lengths(self.elements, source, target)
 
+    def each_way(self) -> tuple[int, int]:
+        """Return the lengths of the equal blocks that it sends and that it receives.
+
+        They differ only between two groups, and only if the case names its parts.
+        """
+        if self.lengths is part_length:
+            return self.elements, self.elements
+        return self.part(self.group[0], self.peers[0]), self.part(self.peers[0], self.group[0])
+
 
 class Collective(NamedTuple):
     """All that the harness knows about one collective. Code asks these fields, and never tests the name."""
@@ -153,6 +162,11 @@ class Collective(NamedTuple):
     def crosses_groups(self) -> bool:
         """Whether MPI defines it on intercommunicators."""
         return self.prefix is None and not self.neighborhood and not self.point_to_point
+
+    @property
+    def has_count_each_way(self) -> bool:
+        """Whether, between two groups, its equal blocks may have another length in each direction."""
+        return self.recv_per_rank and not (self.ragged or self.rooted or self.neighborhood)
 
     @property
     def per_rank(self) -> bool:
@@ -250,9 +264,9 @@ def _broadcast(own: Participant) -> Shape:
 
 
 def _allgather(own: Participant) -> Shape:
-    count, rank = own[:2]
-    outputs = _block_from_each(count, own.peers)
-    return Shape(count, _end(outputs), _whole(count, rank), outputs, rank * count)
+    rank, (sent, received) = own.rank, own.each_way()
+    outputs = _block_from_each(received, own.peers)
+    return Shape(sent, _end(outputs), _whole(sent, rank), outputs, rank * sent)
 
 
 def _gather(own: Participant) -> Shape:
@@ -270,9 +284,9 @@ def _scatter(own: Participant) -> Shape:
 
 
 def _alltoall(own: Participant) -> Shape:
-    count, rank = own[:2]
-    inputs = _block_for_each(count, rank, own.peers)
-    return Shape(_end(inputs), _end(inputs), inputs, _block_from_each(count, own.peers, rank))
+    rank, (sent, received) = own.rank, own.each_way()
+    inputs, outputs = _block_for_each(sent, rank, own.peers), _block_from_each(received, own.peers, rank)
+    return Shape(_end(inputs), _end(outputs), inputs, outputs)
 
 
 def partner(rank: int, size: int, round_number: int) -> int:

@@ -45,7 +45,7 @@ class Contract:
     withheld: Mapping[str, str] = field(default_factory=dict)
     """Features that it lacks only here, each with the reason that a skipped case gives."""
     known_bug: Callable[[Case, int], str | None] | None = None
-    """Given a call that it opts in to and the job's ranks, this may return a reason to skip the call."""
+    """Given a call and the job's ranks, this may return a reason to skip the call."""
     most_elements: int | None = None
     """The largest count, or displacement, that its calls take."""
     never_inplace: Collection[str] = tuple(name for name in COLLECTIVES if COLLECTIVES[name].exchanges)
@@ -171,12 +171,12 @@ class Contract:
             return f"the backend has no {dtype}"
         if collective in (self.never_inplace if call.placement == "inplace" else self.only_inplace):
             return f"the backend has no {call.placement} {collective}"
-        if call.opts_in and (reason := self._lacks_opt_in(call)):
+        opts_in = call.opts_in
+        if opts_in and (reason := self._lacks_opt_in(call)):
             return reason
-        uncommon = call.opts_in or not DTYPES[dtype].common
-        if self.known_bug and uncommon and (reason := self.known_bug(call, size)):
+        if self.known_bug and (reason := self.known_bug(call, size)):
             return reason
-        if self.most_elements and (call.elements * size > self.most_elements or call.opts_in):
+        if self.most_elements and (call.elements * size > self.most_elements or opts_in):
             most = call.elements
             if COLLECTIVES[collective].ragged or call.topology:
                 most = call.largest_buffer(size) // DTYPES[dtype].width

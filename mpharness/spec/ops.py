@@ -14,6 +14,8 @@ _REAL: tuple[NumberKind, ...] = (*INTEGERS, "float", "extended")
 
 
 class Op(NamedTuple):
+    """A reduction op: how it combines values, and which dtypes it takes."""
+
     name: str
     fold: str
     """The name of the NumPy ufunc that combines two ranks' values, or of a function in `oracle/folds.py`.

@@ -13,7 +13,8 @@ def why_undefined(case: Case, size: int) -> str | None:
     """Return why no backend could run this case in a job of `size` ranks, or `None` if one could."""
     collective, op = COLLECTIVES[case.collective], OPS[case.op] if case.op else None
     name = collective.name
-    if case.parts and not collective.ragged:
+    two_groups = case.topology and TOPOLOGIES[case.topology].joins_groups
+    if case.parts and not (collective.ragged or (two_groups and collective.has_count_each_way)):
         return f"{name} has no uneven parts"
     if case.data == FILE:
         return "the data of a file serves only the common collectives, packed and on all ranks"

@@ -105,6 +105,7 @@ TOPOLOGIES = {
         Topology("multigraph", "graph", steps=(1, -1, 0, 1, -1)),
         Topology("directed", "distributed graph", steps=(1, 0, 1, -2)),
         Topology("lopsided", "distributed graph", steps=(1, 1, 0, 3), degrees=(3, 0, 4, 1, 2)),
+        Topology("oneway", "distributed graph", steps=(1,), degrees=(0, 1, 0)),
         Topology("interone", "intercommunicator", lambda size: (1, size - 1)),
         Topology("interhalf", "intercommunicator", lambda size: (size - size // 2, size // 2)),
     )

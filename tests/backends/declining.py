@@ -3,6 +3,7 @@
 from mpi4py import MPI
 
 from mpharness.backends.mpi import MpiBackend
+from mpharness.backends.mpi.requests import Requests
 from mpharness.spec.errors import Unsupported
 
 
@@ -25,15 +26,26 @@ class Declining(MpiBackend):
 
         MPI.Alloc_mem, MPI.Free_mem = counted_allocate, counted_free
 
-    def _make(self, call, name, *arguments):
-        if self._group:
-            self.groups.append(self._group)
+        add = Requests.add
+
+        def declining_add(group, call, name, arguments):
+            self.groups.append(group)
+            self._decline(call, name)
+            add(group, call, name, arguments)
+
+        Requests.add = declining_add
+
+    def _make(self, call, name):
+        if self._group is None:
+            self._decline(call, name)
+        super()._make(call, name)
+
+    def _decline(self, call, name):
         if call.dtype.name == "int8" and name not in ("Sendrecv", "Recv"):
             self.int8_calls += 1
             if name == "Send" or self.int8_calls == 2:
                 self.int8_calls = 0
                 raise Unsupported("not this one")
-        super()._make(call, name, *arguments)
 
     def close(self):
         left = [request for group in self.groups for request in group._requests if request]

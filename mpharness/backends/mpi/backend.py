@@ -1,7 +1,7 @@
 """MPI, through mpi4py. A group is non-blocking calls and one wait, and a graph is persistent calls."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from mpharness.backends.mpi import calls
 from mpharness.backends.mpi.algorithms import make_tuner
 from mpharness.backends.mpi.direct import DirectCall
 from mpharness.backends.mpi.dtypes import MPI_DATATYPES
-from mpharness.backends.mpi.embedded import is_embedded, known_bug
+from mpharness.backends.mpi.embedded import bugs_to_skip
 from mpharness.backends.mpi.library import (
     call_error,
     missing_features,
@@ -39,40 +39,34 @@ _FEATURES = ("groups", "graphs", "threads", "registered", *COMMUNICATOR_FEATURES
 _ALIGNMENT = 256
 
 
-def _method(
-    function: str, through_mpi4py: Callable[[Call], calls.MpiCall] | None = None
-) -> Callable[["MpiBackend", Call], None]:
+def _method(function: str) -> Callable[["MpiBackend", Call], None]:
     """Return the backend's method for the collective whose blocking function is `MPI_<function>`."""
-
-    def translate(call: Call) -> calls.MpiCall:
-        plain = not (call.arrangements or call.topology) or function == "Sendrecv"
-        return through_mpi4py(call) if through_mpi4py and plain else (function, DirectCall(call))
 
     def method(self: "MpiBackend", call: Call) -> None:
         if self._tuner.intercepts:
-            self._tuner.call(lambda: self._make(call, *translate(call)))
+            self._tuner.call(lambda: self._make(call, function))
         else:
-            self._make(call, *translate(call))
+            self._make(call, function)
 
-    method.__dict__["translate"] = translate  # For `bind`.
+    method.__dict__["function"] = function  # For `bind`.
     return method
 
 
 class MpiBackend(Backend):
     """MPI on host buffers."""
 
-    allreduce = _method("Allreduce", calls.allreduce)
-    reduce = _method("Reduce", calls.reduce)
-    reducescatter = _method("Reduce_scatter_block", calls.reducescatter)
-    broadcast = _method("Bcast", calls.broadcast)
-    allgather = _method("Allgather", calls.allgather)
-    gather = _method("Gather", calls.gather)
-    scatter = _method("Scatter", calls.scatter)
-    alltoall = _method("Alltoall", calls.alltoall)
-    sendrecv = _method("Sendrecv", calls.sendrecv)
+    allreduce = _method("Allreduce")
+    reduce = _method("Reduce")
+    reducescatter = _method("Reduce_scatter_block")
+    broadcast = _method("Bcast")
+    allgather = _method("Allgather")
+    gather = _method("Gather")
+    scatter = _method("Scatter")
+    alltoall = _method("Alltoall")
+    sendrecv = _method("Sendrecv")
     allgatherv = _method("Allgatherv")
     alltoallv = _method("Alltoallv")
-    sendrecvv = _method("Sendrecv", calls.sendrecv)
+    sendrecvv = _method("Sendrecv")
     barrier = _method("Barrier")
     scan = _method("Scan")
     exscan = _method("Exscan")
@@ -94,7 +88,6 @@ class MpiBackend(Backend):
         """The requests of the group or graph that is open."""
         # What one process lacks, all leave out. Otherwise their calls would not match.
         withheld = dict(sorted(context.world.union(missing_features().items())))
-        replaying = context.selection and context.selection.cases
         wide = type(self) is MpiBackend  # A subclass gets what is uncommon only by naming it.
         self.tuner = self._tuner = make_tuner(context)
         self.contract = Contract(
@@ -106,7 +99,7 @@ class MpiBackend(Backend):
             ops=[name for name in MPI_OPS if wide or OPS[name].common],
             features=[name for name in _FEATURES if name not in withheld],
             withheld=withheld,
-            known_bug=known_bug if is_embedded() and not replaying else None,
+            known_bug=bugs_to_skip(context.selection),
             most_elements=2**31 - 1 if MPI.Get_version() < (4, 0) else None,
             never_inplace=("sendrecvv",) if wide else ("alltoallv", "sendrecvv"),
             only_inplace=("broadcast",),
@@ -146,12 +139,12 @@ class MpiBackend(Backend):
         # A subclass may do more in its methods than call MPI, and a layout makes datatypes for each call.
         if type(self) is not MpiBackend or call.arrangements or self._tuner.intercepts:
             return super().bind(call)
-        name, *arguments = getattr(self, call.collective).translate(call)
-        if isinstance(direct := arguments[0], DirectCall):
-            direct.prepare(name)
-            function, arguments = direct.make, []
-        else:
+        name = getattr(self, call.collective).function
+        if translated := calls.through_mpi4py(name, call):
+            name, arguments = translated
             function = getattr(call.comm, name)
+        else:
+            function, arguments = DirectCall(call, name).make, ()
 
         def make() -> None:
             try:
@@ -219,27 +212,21 @@ class MpiBackend(Backend):
     def _capturing(self) -> bool:
         return self._group is not None and self._group.persistent
 
-    def _make(self, call: Call, name: str, *arguments: object) -> None:
-        """Make a call of MPI in the form that is due: blocking, or as a request of the open group."""
-        group = self._group
-        if name == "Sendrecv_replace":  # Before MPI 4 it has only a blocking form.
-            if self._capturing:
-                raise Unsupported("MPI has no persistent form of an exchange in place")
-            group = None
+    def _make(self, call: Call, name: str) -> None:
+        """Make the call of `MPI_<name>` in the form that is due: blocking, or as a request of the group."""
+        group, arguments = self._group, None
+        if translated := calls.through_mpi4py(name, call):
+            name, arguments = translated
+        if group is not None and name != "Sendrecv_replace":
+            group.add(call, name, arguments)
+            return
+        if group is not None and self._capturing:  # Before MPI 4 that function has only a blocking form.
+            raise Unsupported("MPI has no persistent form of an exchange in place")
         try:
-            if group is None and isinstance(direct := arguments[0], DirectCall):
-                try:
-                    direct.prepare(name)
-                    direct.make()
-                finally:
-                    direct.release()
-            elif group is None:
+            if arguments:
                 getattr(call.comm, name)(*arguments)
-            elif name == "Sendrecv":
-                self._make(call, "Recv", *arguments[3:])
-                self._make(call, "Send", *arguments[:3])
             else:
-                group.add(call.comm, name, arguments)
+                with closing(DirectCall(call, name)) as direct:
+                    direct.make()
         except MPI.Exception as error:
-            function = group.function(name) if group else name
-            raise call_error(function, call.dtype.name, error) from None
+            raise call_error(name, call.dtype.name, error) from None

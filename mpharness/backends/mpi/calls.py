@@ -1,6 +1,6 @@
 """The regular collectives on packed buffers as calls of mpi4py, which are quicker to make than direct ones.
 
-Each function returns the arguments of mpi4py's method. The non-blocking and persistent forms take the same.
+The non-blocking and persistent forms take the same arguments as the blocking one.
 """
 
 from mpi4py import MPI
@@ -10,51 +10,72 @@ from mpharness.backends.mpi.dtypes import MPI_DATATYPES
 from mpharness.backends.mpi.ops import MPI_OPS
 from mpharness.memory.layout import Buffer
 
-MpiCall = tuple[str, *tuple[object, ...]]
-"""The function's name less `MPI_`, and then its arguments."""
+MpiCall = tuple[str, tuple[object, ...]]
+"""The function's name less `MPI_`, and its arguments."""
 
 _TAG = 0
 
 
-def allreduce(call: Call) -> MpiCall:
-    return "Allreduce", _send(call, call.inplace), _whole(call.recv), _op(call)
+def through_mpi4py(function: str, call: Call) -> MpiCall | None:
+    """Return the call of `MPI_<function>` as mpi4py takes it, or `None` if it must be made directly."""
+    if (call.arrangements or call.topology) and function != "Sendrecv":
+        return None
+    translate = _TRANSLATIONS.get(function)
+    return translate(call) if translate else None
 
 
-def reduce(call: Call) -> MpiCall:
-    return "Reduce", _send(call, _inplace_at_root(call)), _whole(call.recv), _op(call), call.root
+def _allreduce(call: Call) -> MpiCall:
+    return "Allreduce", (_send(call, call.inplace), _whole(call.recv), _op(call))
 
 
-def reducescatter(call: Call) -> MpiCall:
+def _reduce(call: Call) -> MpiCall:
+    return "Reduce", (_send(call, _inplace_at_root(call)), _whole(call.recv), _op(call), call.root)
+
+
+def _reducescatter(call: Call) -> MpiCall:
     recv = call.send if call.inplace else call.recv  # In place, MPI takes the whole input as its output.
-    return "Reduce_scatter_block", _send(call, call.inplace), _whole(recv), _op(call)
+    return "Reduce_scatter_block", (_send(call, call.inplace), _whole(recv), _op(call))
 
 
-def broadcast(call: Call) -> MpiCall:
-    return "Bcast", _whole(call.recv), call.root
+def _broadcast(call: Call) -> MpiCall:
+    return "Bcast", (_whole(call.recv), call.root)
 
 
-def allgather(call: Call) -> MpiCall:
-    return "Allgather", _send(call, call.inplace), _whole(call.recv)
+def _allgather(call: Call) -> MpiCall:
+    return "Allgather", (_send(call, call.inplace), _whole(call.recv))
 
 
-def gather(call: Call) -> MpiCall:
-    return "Gather", _send(call, _inplace_at_root(call)), _whole(call.recv), call.root
+def _gather(call: Call) -> MpiCall:
+    return "Gather", (_send(call, _inplace_at_root(call)), _whole(call.recv), call.root)
 
 
-def scatter(call: Call) -> MpiCall:
+def _scatter(call: Call) -> MpiCall:
     recv = MPI.IN_PLACE if _inplace_at_root(call) else _whole(call.recv)
-    return "Scatter", _whole(call.send), recv, call.root
+    return "Scatter", (_whole(call.send), recv, call.root)
 
 
-def alltoall(call: Call) -> MpiCall:
-    return "Alltoall", _send(call, call.inplace), _whole(call.recv)
+def _alltoall(call: Call) -> MpiCall:
+    return "Alltoall", (_send(call, call.inplace), _whole(call.recv))
 
 
-def sendrecv(call: Call) -> MpiCall:
+def _sendrecv(call: Call) -> MpiCall:
     target, source = call.shape.inputs[0].block, call.shape.outputs[0].source
     if call.inplace:
-        return "Sendrecv_replace", _whole(call.recv), target, _TAG, source, _TAG
-    return "Sendrecv", _whole(call.send), target, _TAG, _whole(call.recv), source, _TAG
+        return "Sendrecv_replace", (_whole(call.recv), target, _TAG, source, _TAG)
+    return "Sendrecv", (_whole(call.send), target, _TAG, _whole(call.recv), source, _TAG)
+
+
+_TRANSLATIONS = {
+    "Allreduce": _allreduce,
+    "Reduce": _reduce,
+    "Reduce_scatter_block": _reducescatter,
+    "Bcast": _broadcast,
+    "Allgather": _allgather,
+    "Gather": _gather,
+    "Scatter": _scatter,
+    "Alltoall": _alltoall,
+    "Sendrecv": _sendrecv,
+}
 
 
 def _op(call: Call) -> MPI.Op:

@@ -38,12 +38,12 @@ class CudaMpiBackend(MpiBackend):
     def group(self) -> AbstractContextManager[None]:  # type: ignore[override]
         return super().group() if "groups" in self.contract.features else nullcontext()
 
-    def _make(self, call: Call, name: str, *arguments: object) -> None:
+    def _make(self, call: Call, name: str) -> None:
         from cupy.cuda import runtime
 
         runtime.setDevice(call.device)
         runtime.streamSynchronize(call.stream)
-        super()._make(call, name, *arguments)
+        super()._make(call, name)
 
 
 def cuda_aware() -> bool:

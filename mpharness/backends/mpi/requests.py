@@ -6,8 +6,9 @@ from typing import Any
 
 from mpi4py import MPI
 
+from mpharness.backends.base import Call
 from mpharness.backends.mpi.direct import DirectCall
-from mpharness.backends.mpi.library import library_error, reporting
+from mpharness.backends.mpi.library import call_error, library_error, reporting
 from mpharness.spec.errors import LibraryError, Unsupported
 
 
@@ -26,21 +27,32 @@ class Requests:
         """Return the name of the form that the blocking function `name` takes in this group."""
         return f"{name}_init" if self.persistent else f"I{name.lower()}"
 
-    def add(self, comm: MPI.Comm, name: str, arguments: Sequence[object]) -> None:
-        """Make a request for what the blocking function `name` does. It starts at once unless persistent."""
+    def add(self, call: Call, name: str, arguments: Sequence[object] | None) -> None:
+        """Make a request for what the blocking function `name` does. It starts at once unless persistent.
+
+        `arguments` are those of mpi4py's method. With none, the C function is called directly.
+        """
+        if arguments and name == "Sendrecv":
+            self.add(call, "Recv", arguments[3:])
+            self.add(call, "Send", arguments[:3])
+            return
         function = self.function(name)
-        if isinstance(direct := arguments[0], DirectCall):
-            self._direct.append(direct)
-            request = MPI.Prequest() if self.persistent else MPI.Request()
-            direct.prepare(function)
-            direct.make(request)
-        else:
-            try:
-                request = getattr(comm, function)(*arguments)
-            except NotImplementedError:
-                raise Unsupported(f"this MPI has no MPI_{function}") from None
+        try:
+            request = (
+                getattr(call.comm, function)(*arguments) if arguments else self._directly(call, function)
+            )
+        except NotImplementedError:
+            raise Unsupported(f"this MPI has no MPI_{function}") from None
+        except MPI.Exception as error:
+            raise call_error(function, call.dtype.name, error) from None
         self._requests.append(request)
         self._names.append(name)
+
+    def _directly(self, call: Call, function: str) -> MPI.Request:
+        request = MPI.Prequest() if self.persistent else MPI.Request()
+        self._direct.append(DirectCall(call, function))
+        self._direct[-1].make(request)
+        return request
 
     def run(self) -> None:
         """Start the persistent requests, and wait for them."""
@@ -85,7 +97,7 @@ class Requests:
                     request.Free()
         for direct in self._direct:
             with reporting("Type_free"):
-                direct.release()
+                direct.close()
 
     @staticmethod
     def _wait_ignoring_errors(requests: Sequence[MPI.Request]) -> None:

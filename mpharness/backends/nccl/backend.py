@@ -68,6 +68,8 @@ _FUNCTIONS = {
 
 
 class NcclBackend(Backend):
+    """The backend that calls libnccl directly, through ctypes."""
+
     memory = "gpu"
     vendor = NCCL
 
@@ -246,6 +248,8 @@ class NcclBackend(Backend):
 
 
 class RcclBackend(NcclBackend):
+    """The backend for AMD's RCCL, which has NCCL's interface."""
+
     vendor = RCCL
 
 

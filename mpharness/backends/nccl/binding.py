@@ -49,6 +49,8 @@ _ABSENT_HERE = {
 
 
 class UniqueId(ctypes.Structure):
+    """This is ncclUniqueId, by which the ranks of a new communicator find each other."""
+
     _fields_ = (("internal", ctypes.c_ubyte * 128),)
 
 

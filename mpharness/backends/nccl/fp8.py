@@ -15,6 +15,8 @@ _AMD_GPUS_WITH_OCP = ("gfx950", "gfx12")
 
 
 class Fp8Support(NamedTuple):
+    """The fp8 dtypes that a job can use, and those of them that it can move but not reduce."""
+
     dtypes: tuple[str, ...] = ()
     moved_only: tuple[str, ...] = ()
 

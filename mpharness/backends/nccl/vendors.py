@@ -9,6 +9,8 @@ from mpharness.system.gpus import rocm_path
 
 
 class Vendor(NamedTuple):
+    """What differs between NVIDIA's NCCL and AMD's RCCL."""
+
     name: str
     soname: str
     folders: Callable[[], list[str]]

@@ -27,6 +27,8 @@ class OneSidedCalls(Protocol):
 
 
 class _HasWindows(Protocol):
+    """A backend that has one-sided calls."""
+
     windows: OneSidedCalls
 
 

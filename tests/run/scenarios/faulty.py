@@ -25,10 +25,10 @@ class Faulty(MpiBackend):
             if len(calls) > 2 and calls[1].dtype != calls[2].dtype and calls[2].shape.outputs:
                 calls[2].recv.raw[:1] ^= 1
 
-    def _make(self, call, name, *arguments):
+    def _make(self, call, name):
         if self.depth and not self._capturing:
             self.grouped.append(call)
-        super()._make(call, name, *arguments)
+        super()._make(call, name)
 
     @contextmanager
     def capture(self, issue, places):
@@ -72,10 +72,10 @@ class Wavering(MpiBackend):
 class Choosy(MpiBackend):
     """It declines a call on some communicators, which the ranks outside them never hear of."""
 
-    def _make(self, call, name, *arguments):
+    def _make(self, call, name):
         if name == "Allreduce" and call.size < self.context.size:
             raise Unsupported("too few ranks")
-        super()._make(call, name, *arguments)
+        super()._make(call, name)
 
 
 class Counting(MpiBackend):
