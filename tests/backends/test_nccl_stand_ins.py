@@ -111,6 +111,8 @@ def result(tmp_path_factory):
     no_rma = {"STAND_IN_FAILING": "Signal", "STAND_IN_WARNING": "One sided RMA: host RMA is not supported"}
     experiments["one-sided"] = "one_sided", {}, {}
     experiments["no one-sided"] = "one_sided", no_rma, {}
+    no_proxy = {**no_rma, "STAND_IN_WARNING": "One sided RMA: RMA proxy is not supported"}
+    experiments["no one-sided on 2.29.2"] = "one_sided", no_proxy, {}
     for method in ("revoke", "suspend_and_resume"):
         experiments[method] = "broken_promise", {}, {"method": method}
     results = on_stand_ins({str(name): experiment for name, experiment in experiments.items()})
@@ -180,7 +182,8 @@ def test_a_put_goes_to_its_offset_in_the_window(result):
 
 
 def test_ranks_that_have_no_one_sided_calls_decline_them(result):
-    assert result("no one-sided")[0] == "NCCL has no one-sided calls between these ranks"
+    for name in ("no one-sided", "no one-sided on 2.29.2"):
+        assert result(name)[0] == "NCCL has no one-sided calls between these ranks"
 
 
 def test_a_call_that_the_library_lacks_is_named(result):

@@ -66,19 +66,34 @@ def planting(name):
     return {"PLANTED_FAULT": name, "CUDA_VISIBLE_DEVICES": first_gpu, "CUDA_DEVICE_MAX_CONNECTIONS": "32"}
 
 
+def journal_of(name):
+    """The options that keep a job's journal, if $PLANTED_JOURNALS names a folder."""
+    folder = os.environ.get("PLANTED_JOURNALS")
+    return ("--journal", Path(folder, f"{name.strip('()')}.jsonl")) if folder else ()
+
+
+def too_long(job):
+    """What is wrong with a report of one fault, unless it is one entry in at most 50 lines."""
+    entries, lines = len(job.report["causes"]), len(job.output.splitlines())
+    return f"{entries} ENTRIES IN {lines} LINES" if entries != 1 or lines > 50 else None
+
+
 def try_fault(fault, shim):
     """Return whether all went as it must, a line of the table, and the output of the last job."""
     env = planting(fault.name)
     began = time.monotonic()
     # NCCL's graphs are safe only with one rank in each process.
     layout = ("--np", fault.ranks, "--mps") if fault.name == "second-replay" else ("-g", fault.ranks)
-    words = ("-x", *layout, "--library", shim, "--timeout", 30)
-    job = harness(*words, processes=None, env=env, timeout=180)
+    words = (*layout, "--library", shim, "--timeout", 30, *journal_of(fault.name))
+    job = harness(*words, processes=None, env=env, timeout=180, verbose=False)
     line = f"{fault.name:20} exit {job.code} {time.monotonic() - began:3.0f} s"
     if fault is CONTROL:
-        return job.code == 0, f"{line}  {job.output.splitlines()[-1]}", job.output
+        lines = job.output.splitlines()
+        return job.code == 0 and len(lines) <= 15, f"{line}  {len(lines)} lines  {lines[-1]}", job.output
     if not (found := expected_findings(fault, job)):
         return False, f"{line}  MISSED", job.output
+    if fault.kind != "note" and (flaw := too_long(job)):
+        return False, f"{line}  {flaw}", job.output
     told = f"{found[0].get('smallest', found[0]['case'])}: {found[0]['message']}"
     if fault.intermittent:
         return True, f"{line}  caught            {told}", job.output
@@ -94,7 +109,6 @@ def test_the_plain_run_catches_every_fault_and_the_replays_reproduce_them(shim, 
     faults = [
         fault for fault in (CONTROL, *NCCL_ONLY, *FAULTS[::-1]) if not named or fault.name in named.split(",")
     ]
-    faults.sort(key=lambda fault: fault.kind not in ("pass", "note"))  # These run to the end.
     failed = []
     with ThreadPoolExecutor(SIDE_BY_SIDE) as pool, capsys.disabled():
         print()
@@ -109,8 +123,9 @@ def run_newer_calls(shim, name, *words):
     """Two of the faults hang, so no job uses MPS, and each has the GPU to itself."""
     if not has_configs():
         pytest.skip("needs NCCL_LIBRARY set to a libnccl 2.31 or later")
-    ranks = 3 if name in ("grow", CONTROL.name) else 2
-    return harness("-g", ranks, "--library", shim, *words, processes=None, env=planting(name))
+    ranks = 4 if name == CONTROL.name else 3 if name == "grow" else 2  # Four grow from more than one.
+    words = ("-g", ranks, "--library", shim, *words, *journal_of(f"newer-{name.strip('()')}"))
+    return harness(*words, processes=None, env=planting(name), verbose=False)
 
 
 @pytest.mark.gpu
@@ -133,5 +148,6 @@ def test_a_fault_in_a_newer_call_is_caught(shim, name):
         if finding["kind"] == kind and words in finding["message"] and f"-{scenario}" in str(finding["case"])
     }
     assert caught, job.output
+    assert not too_long(job), job.output
     if name == "config":
         assert caught == set(SCENARIOS["config"].collectives), job.output

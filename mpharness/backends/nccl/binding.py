@@ -39,8 +39,11 @@ UNSET = -(2**31)
 _NO_ALGORITHM = (3, 5)
 """With no algorithm left, NCCL returns an internal error before 2.24, and invalid usage since."""
 _REFUSALS = (4, INVALID_USAGE)
+_NO_RMA = "NCCL has no one-sided calls between these ranks"
 _ABSENT_HERE = {
-    "host RMA is not supported": "NCCL has no one-sided calls between these ranks",
+    "host RMA is not supported": _NO_RMA,
+    "RMA proxy is not supported": _NO_RMA,  # This and the next are the words of 2.29.2 and 2.29.3.
+    "RMA: symmetric registration is not supported": _NO_RMA,
     "RMA requires CUDA driver": "NCCL's one-sided calls need a newer CUDA driver",
     "no algorithm in the selected set": "NCCL does not have the algorithm that the call asks for here",
     "memory manager is disabled": "NCCL cannot suspend a communicator while its memory manager is disabled",
