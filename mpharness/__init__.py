@@ -12,9 +12,10 @@ import atexit
 import sys
 
 _MODULES = {
+    "api.entry": ("check", "check_moe", "open_session"),
     "api.preflight.job": ("preflight",),
     "api.results": ("CaseResult", "CheckFailed", "Result"),
-    "api.session": ("Session", "check", "check_moe", "open_session"),
+    "api.session": ("Session",),
     "backends.base": ("Backend", "Call", "Context"),
     "references": ("quantized",),
     "spec.arithmetic": ("Arithmetic",),

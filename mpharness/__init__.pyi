@@ -1,14 +1,14 @@
 # The names that `__init__.py` loads on first use, for type checkers and editors.
 
 from mpharness import references as references
+from mpharness.api.entry import check as check
+from mpharness.api.entry import check_moe as check_moe
+from mpharness.api.entry import open_session as open_session
 from mpharness.api.preflight.job import preflight as preflight
 from mpharness.api.results import CaseResult as CaseResult
 from mpharness.api.results import CheckFailed as CheckFailed
 from mpharness.api.results import Result as Result
 from mpharness.api.session import Session as Session
-from mpharness.api.session import check as check
-from mpharness.api.session import check_moe as check_moe
-from mpharness.api.session import open_session as open_session
 from mpharness.backends.base import Backend as Backend
 from mpharness.backends.base import Call as Call
 from mpharness.backends.base import Context as Context

@@ -179,6 +179,8 @@ def function_backend(promised: Promises, group: ProcessGroup | None) -> type[Fun
     """Return the kind of backend for functions that make these promises."""
 
     class Promising(FunctionBackend):
+        """The backend for one function, which carries that function's promises and group."""
+
         memory = "gpu" if promised.on_gpu else "host"
         promises, own_group = promised, group
 

@@ -31,6 +31,8 @@ from mpharness.world.store import StoreTransport, fresh_prefix
 from mpharness.world.transport import Transport
 from mpharness.world.world import World
 
+CLOSE = "close"
+"""The purpose of a process that closes its session."""
 _LEAVING_SECONDS = 1.0
 """How long a process whose exit will end the job waits to hear whether the others leave too."""
 _REPORT_SECONDS = 3.0
@@ -156,6 +158,8 @@ _program_mpi = ProgramMpi()
 
 
 class _Ambient(NamedTuple):
+    """The watchdog and the world of a pytest run, which sessions inside it share."""
+
     watch: Watch
     world: World
     start_torch: Callable[[], None]
@@ -275,10 +279,21 @@ class _GroupTransport(StoreTransport):
             super().close()
 
 
+def _checksum(purpose: object) -> int:
+    return zlib.crc32(repr(purpose).encode())
+
+
 def require_same_request(world: World, purpose: object) -> None:
     """Raise a `UsageError` in all processes if they came to do different things."""
-    if disagreements := world.disagreements({"purpose": zlib.crc32(repr(purpose).encode())}):
+    if disagreements := world.disagreements({"purpose": _checksum(purpose)}):
         one, other = sorted(faction.lowest for faction in disagreements["purpose"])
+        for faction in disagreements["purpose"]:
+            if faction.value == _checksum((CLOSE,)):
+                staying = other if faction.lowest == one else one
+                raise UsageError(
+                    f"process {faction.lowest} left the session, while process {staying} waits for it in one "
+                    "of the session's methods. Call the same methods in every process"
+                )
         raise UsageError(
             f"processes {one} and {other} asked different things of the session. "
             "Call the same method, with the same arguments, in every process"

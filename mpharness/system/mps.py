@@ -10,9 +10,10 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from mpharness.system.children import Reaper, fork_detached, run_child
+from mpharness.system.children import end_command, run_child
 from mpharness.system.cleanup import CleanupList
 from mpharness.system.procfs import process_stat, send_signal
+from mpharness.system.reaper import Reaper, fork_detached
 
 CONTROL = "nvidia-cuda-mps-control"
 _START_SECONDS = 20
@@ -84,7 +85,7 @@ def _start(reaper: Reaper, folder: str) -> str:
         reaper.wait(lambda: reaper.code is not None, _START_SECONDS)
         if reaper.code == 0:
             return ""
-        ended = reaper.end(grace=0)
+        ended = end_command(reaper, grace=0)
         reason = ended.output.strip()[:1000] or f"it {ended.describe()}"
     return f"the MPS daemon did not start ({reason}). Leave --mps out, and ranks take turns"
 

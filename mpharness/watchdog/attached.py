@@ -12,12 +12,14 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
 from mpharness.spec.findings import Finding
 from mpharness.system.absence import absent_process
 from mpharness.system.cleanup import sweep
+from mpharness.system.launched import launched
 from mpharness.system.procfs import process_stat, send_signal
 from mpharness.system.streams import flush_output, open_closed_streams
 from mpharness.watchdog import messages, table
@@ -260,7 +262,16 @@ class AttachedProcess(MonitoredProcess):
         stack = self._read_stacks()
         if fatal := stack.partition("Fatal Python error: ")[2].partition("\n")[0]:
             return self.crashed(CrashReport(f"died ({fatal})", fatal, stack))
-        return self.crashed(CrashReport("died", UNEXPLAINED_DEATH))
+        job_exit = self.crashed(CrashReport("died", UNEXPLAINED_DEATH))
+        launch = launched()
+        if self.joined or not (job_exit.finding and launch and launch.processes != 1):
+            return job_exit
+        # Whichever process went first had no watchdog then, so this one may be blameless.
+        message = (
+            f"process {self.process} was killed while it waited for the others to open a session. "
+            "A launcher does that when another process exits early or crashes"
+        )
+        return JobExit(finding=replace(job_exit.finding, message=message, rank=None, ranks=()))
 
     def pending_signal(self, now: float) -> int:
         received = self._received
@@ -294,7 +305,7 @@ class AttachedProcess(MonitoredProcess):
     def end(self, code: int, *, halted: bool, abort: bool) -> None:
         if not halted:
             return
-        from mpharness.system.children import descendants
+        from mpharness.system.reaper import descendants
 
         # They would keep the launcher waiting for the end of the output.
         for helper in set(descendants(self.pid)) - {os.getpid(), *descendants(os.getpid())}:

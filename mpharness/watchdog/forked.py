@@ -119,7 +119,7 @@ class ForkedProcess(MonitoredProcess):
     ) -> None:
         """`launcher` is the pid of the watchdog's parent, if that is a launcher."""
         super().__init__(pid, channel, files, timeout, case_timeout)
-        from mpharness.system.children import ProcessTree  # After the fork, this does not delay the child.
+        from mpharness.system.reaper import ProcessTree  # After the fork, this does not delay the child.
 
         self._descendants = ProcessTree()
         self._hydra, self._launcher = hydra, launcher

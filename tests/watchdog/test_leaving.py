@@ -7,6 +7,7 @@ import pytest
 from tests.jobs import mpi, run
 
 QUICK = [("default", "program", "between", "raise"), ("openmpi", "harness", "between", "exit")]
+QUICK += [("default", "harness", "inside", "return")]
 SLOW = [
     pytest.param(*row, marks=pytest.mark.slow)
     for under in ("default", "openmpi")
@@ -28,7 +29,7 @@ def program(under, *arguments, processes=2):
 def test_the_job_ends_and_names_the_rank_that_left(under, starter, where, how):
     job = program(under, starter, where, how)
     assert job.code
-    assert re.search(r"(rank|process) 1 (raised|left|finalised)|processes 0 and 1 asked", job.output), (
+    assert re.search(r"(rank|process) 1 (raised|left|finalised)", job.output), (
         job.output
     )
 

@@ -23,6 +23,8 @@ SURE = 10.0
 
 
 class Explanation(NamedTuple):
+    """One possible diagnosis of wrong values, with a score for how well it fits them."""
+
     cause: str
     text: str
     """What is said of a wrong element, as in "was never written"."""
