@@ -5,7 +5,7 @@ like one that is slow. So processes that have had a session together keep a ring
 session or leaves the program, it tells the next in the ring which, and hears the same from the one before it.
 If some leave while others open a session, at least one of those others hears of it.
 
-Processes that a process group joins have nothing that outlasts the group to say that with. They look whether
+Processes that torch's store joins have nothing that outlasts a session to say that with. They look whether
 their node's processes are still alive, if torchrun or an earlier session has made those known, and give the
 wait for the others a limit.
 """
@@ -37,6 +37,8 @@ _CHECK_SECONDS = 2.0
 
 _pids: WeakKeyDictionary[ProcessGroup, dict[int, int]] = WeakKeyDictionary()
 """For a default group, it has the pids of this node's processes, by their ranks in the job."""
+_launch_pids: dict[int, int] = {}
+"""It has the same for the launch, which the sessions that have no group are among."""
 
 
 class Departure(NamedTuple):
@@ -75,29 +77,41 @@ class DepartureRing:
         self._transport.close()
 
 
+def _known_pids(ranks: Sequence[int]) -> dict[int, int]:
+    return _pids.setdefault(default_group(), {}) if ranks else _launch_pids
+
+
 def note_neighbours(ranks: Sequence[int], world: World) -> None:
     """Remember the world's processes on this node. `ranks` gives their ranks in torch's job, if any."""
-    if not ranks:
+    if world.has_mpi and not ranks:
         return
+    own = ranks[world.process] if ranks else world.process
     namespace = None
     with suppress(OSError):
         namespace = os.stat("/proc/self/ns/pid").st_ino
-    for rank, pid, its_namespace in world.on_node((ranks[world.process], os.getpid(), namespace)):
+    for rank, pid, its_namespace in world.on_node((own, os.getpid(), namespace)):
         if namespace and its_namespace == namespace and not process_stat(pid).dead:
-            _pids.setdefault(default_group(), {})[rank] = pid
+            _known_pids(ranks)[rank] = pid
 
 
 @contextmanager
 def awaiting_members(ranks: Sequence[int], progress: Progress) -> Iterator[None]:
-    """Surround the wait for these ranks of torch's job, and end this process if one will never come."""
-    if not ranks:
+    """Surround the wait for these ranks of torch's job, and end this process if one will never come.
+
+    With no ranks, the wait is for all processes of the launch.
+    """
+    launch, known = launched(), _known_pids(ranks)
+    if ranks:
+        own, size, among = default_group().rank(), default_group().size(), " with this group"
+        seconds = max(_LEAST_WAIT_SECONDS, default_store().timeout.total_seconds())
+    elif launch and launch.processes:
+        own, size, among, seconds = launch.process, launch.processes, "", _LEAST_WAIT_SECONDS
+        ranks = range(size)
+    else:
         yield
         return
-    own, known = default_group().rank(), _pids.get(default_group(), {})
     pids = {rank: pid for rank, pid in known.items() if rank in ranks}
-    launch = launched()
-    ranks_are_launchers = launch and (launch.process, launch.processes) == (own, default_group().size())
-    seconds = max(_LEAST_WAIT_SECONDS, default_store().timeout.total_seconds())
+    ranks_are_launchers = launch and (launch.process, launch.processes) == (own, size)
     deadline, arrived = time.monotonic() + seconds, threading.Event()
 
     def look_for_absentees() -> None:
@@ -112,7 +126,7 @@ def awaiting_members(ranks: Sequence[int], progress: Progress) -> Iterator[None]
             if time.monotonic() > deadline:
                 message = (
                     f"rank {own} of the job has waited {duration(seconds)} for all of its ranks "
-                    f"{listed(ranks)} to call mpharness with this group"
+                    f"{listed(ranks)} to call mpharness{among}"
                 )
                 progress.abandon(Finding(kind="hang", message=message, cause="no progress"))
 

@@ -2,8 +2,8 @@
 
 A process that has started MPI waits in MPI_Finalize when it leaves, and so looks like one that is slow. It
 therefore holds an abstract socket, whose name is all there is to it and ends with the process. One that has
-not started MPI really exits, and of the launchers only Hydra lets the others wait for it. So does
-torchrun, if a worker exits with 0.
+not started MPI really exits, and is missing among its launcher's children. Hydra then lets the others wait
+for it, and so do Open MPI and torchrun if it exits with 0.
 """
 
 import os
@@ -18,6 +18,11 @@ from mpharness.system.launched import TORCHRUN, launched
 from mpharness.system.procfs import ancestors, process_stat
 
 _RANK_VARIABLES = (b"PMI_RANK=", b"PMIX_RANK=")
+_LOCAL_SIZES = {
+    "MPI_LOCALNRANKS": ("pmi_proxy",),
+    "OMPI_COMM_WORLD_LOCAL_SIZE": ("prte", "orte", "mpirun", "mpiexec"),
+}
+"""Each variable counts a node's processes, which are children of a launcher with one of these in its name."""
 _TORCHRUN_COMMAND = re.compile(rb"torchrun|torch\.distributed\.(run|launch)")
 _CREDENTIALS = struct.Struct("iII")
 """The pid, user and group of a socket's peer."""
@@ -62,10 +67,30 @@ def absent_process(pid: int) -> str | None:
         for process in range(launch.processes or 0):
             if _is_held_by_this_user(f"{prefix}{process}"):
                 return f"process {process}"
-    started = os.environ.get("MPI_LOCALNRANKS", "")
-    if started.isdecimal() and "pmi_proxy" in process_stat(launcher).name:
-        return "another process" if len(_live_children(launcher)) < int(started) else None
+    for variable, names in _LOCAL_SIZES.items():
+        started = os.environ.get(variable, "")
+        if started.isdecimal() and any(name in process_stat(launcher).name for name in names):
+            children = _live_children(launcher)
+            if len(children) < int(started):
+                alive = _ranks_of(children, b"PMIX?_RANK") if int(started) == launch.processes else None
+                return (
+                    "another process" if alive is None else f"process {min(set(range(int(started))) - alive)}"
+                )
     return None
+
+
+def _ranks_of(pids: list[int], variable: bytes) -> set[int] | None:
+    """Return the ranks that these processes were started with, or `None` unless each of them shows one.
+
+    A process that sets its title may have overwritten its variables.
+    """
+    try:
+        environments = [Path(f"/proc/{pid}/environ").read_bytes() for pid in pids]
+    except OSError:
+        return None
+    found = [re.search(rb"(?:^|\0)%s=(\d+)" % variable, environment) for environment in environments]
+    ranks = {int(each[1]) for each in found if each}
+    return ranks if len(ranks) == len(pids) else None
 
 
 def _live_children(parent: int) -> list[int]:
@@ -82,10 +107,8 @@ def exited_torchrun_workers() -> set[int]:
     with suppress(OSError):
         parent_is_worker = b"TORCHELASTIC_RUN_ID=" in Path(f"/proc/{agent}/environ").read_bytes()
         if not parent_is_worker and _TORCHRUN_COMMAND.search(Path(f"/proc/{agent}/cmdline").read_bytes()):
-            environments = (Path(f"/proc/{pid}/environ").read_bytes() for pid in _live_children(agent))
-            found = [re.search(rb"(?:^|\0)RANK=(\d+)", environment) for environment in environments]
-            alive = {int(each[1]) for each in found if each}
-            if len(alive) == len(found):  # A process that sets its title may have overwritten its variables.
+            alive = _ranks_of(_live_children(agent), b"RANK")
+            if alive is not None:
                 return set(range(first, first + int(on_node))) - alive
     return set()
 

@@ -23,16 +23,34 @@ def job_of(start, leave, comm="None", under="default", processes=2):
     [
         (WITH_MPI, "raise OSError", "default"),
         ("", "sys.exit(0)", "default"),
+        ("", "os._exit(0)", "openmpi"),
         pytest.param(WITH_MPI, "sys.exit(0)", "openmpi", marks=pytest.mark.slow),
     ],
 )
 def test_a_process_that_leaves_before_the_first_session_ends_the_job(start, leave, under):
-    if not start and mpi(under).flags:
-        pytest.skip("only Hydra lets the others wait for a process that has exited")
     job = job_of(start, leave, under=under)
-    absent = "process 1" if start else "another process"
     assert job.code != 0
-    assert f"{absent} left the program, while process 0 waits for it in its first session" in job.output
+    assert "process 1 left the program, while process 0 waits for it in its first session" in job.output
+
+
+def test_a_process_that_its_launcher_kills_for_anothers_exit_is_not_blamed():
+    start = f"{WITH_MPI}; import psutil; first = psutil.Process(MPI.COMM_WORLD.bcast(os.getpid()))"
+    once_watched = "while not first.children(): time.sleep(0.02)"
+    job = job_of(start, f"{once_watched}\n    time.sleep(0.5); os._exit(0)")
+    assert job.code != 0
+    assert "process 0 was killed while it waited for the others" in job.output
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("sessions", [0, 1])
+def test_a_worker_of_torchrun_that_has_no_process_group_is_missed(sessions):
+    program = f"import mpharness, os\nfor _ in range({sessions} + (os.environ['RANK'] == '0')):\n"
+    program += "    with mpharness.open_session(): pass"
+    launcher = mpi("no-mpi")
+    command = launcher.command(2, "--no-python", launcher.python, "-c", program)
+    job = run(command, launcher.environment(), timeout=60)
+    assert job.code != 0
+    assert "rank 1 of the job left the program, while rank 0 waits for it" in job.output
 
 
 @pytest.mark.slow
