@@ -24,7 +24,7 @@ from mpharness.oracle.formats import Floats, Mask, in_any_row, integer_range, to
 from mpharness.oracle.ranges import merged
 from mpharness.oracle.recipe import Recipe
 from mpharness.oracle.rounding import Interval, is_subnormal, product_interval, reciprocals, sum_interval
-from mpharness.oracle.tiles import Bits, ordered
+from mpharness.oracle.tiles import UNSIGNED, Bits, ordered
 
 Integers = NDArray[np.integer[Any]]
 Candidate = tuple[Floats | float, Floats | float, Mask]
@@ -33,9 +33,10 @@ Candidate = tuple[Floats | float, Floats | float, Mask]
 _EVERY_ORDER = 4
 """Every order of evaluation is followed in a column with up to so many inputs that are not the identity."""
 _EVERY_SUBSET = 8
-"""With more such inputs than this, steps that wrap mixed with steps that saturate may give any result."""
+"""With more such inputs than this, their subsets are too many to list, and ranges stand for them."""
 _WIDEST_MIXING = 2
-"""Vector units saturate integers of up to so many bytes, so only there does a library do both by accident."""
+"""Vector units saturate only sums of up to so many bytes, so only there may a library do both by accident."""
+_SUBSET_RANGES = 32
 _AT_A_TIME = 512
 """Columns whose candidates are held at once. One may have a few thousand."""
 
@@ -112,25 +113,77 @@ def _integer_candidates(recipe: Recipe, inputs: Bits, scalars: Bits | None) -> t
         total = values.sum(0, object)
         true_average = np.where(total < 0, -(-total // len(values)), total // len(values))
         low[0], possible[0] = true_average.astype(values.dtype).view(inputs.dtype), True
-    if recipe.dtype.width <= _WIDEST_MIXING or recipe.operator.scales:
-        slack[0, many], possible[0, many] = np.iinfo(inputs.dtype).max, True
-    elif many.any():
-        lows, highs, reached = _always_saturating(recipe, values)
-        lows, highs = (ends.astype(values.dtype).view(inputs.dtype) for ends in (lows, highs))
-        return np.vstack((low, lows)), np.vstack((slack, highs - lows)), np.vstack((possible, reached & many))
+    if many.any():
+        ranges = _after_many_steps(recipe, values[:, many], weights)
+        more = [np.zeros((len(each), len(counts)), each.dtype) for each in ranges]
+        for whole, part in zip(more, ranges, strict=True):
+            whole[:, many] = part
+        return np.vstack((low, more[0])), np.vstack((slack, more[1])), np.vstack((possible, more[2]))
     return low, slack, possible
 
 
-def _always_saturating(recipe: Recipe, values: Integers) -> tuple[NDArray[Any], NDArray[Any], Mask]:
+def _after_many_steps(recipe: Recipe, values: Integers, weights: Integers) -> tuple[Bits, Bits, Mask]:
+    """Return candidates for the results of many inputs, of whose steps at least one has saturated."""
+    narrow = recipe.dtype.width <= _WIDEST_MIXING and fold_of(recipe) is np.add
+    exact = np.int64 if narrow else object
+    terms = values.astype(exact) * weights.astype(exact)[:, None]
+    lows, highs, possible = (_sometimes_saturating if narrow else _always_saturating)(recipe, terms)
+    if recipe.operator.averages:
+        lows, highs = (
+            np.where(ends < 0, -(-ends // len(values)), ends // len(values)) for ends in (lows, highs)
+        )
+    low, high = (ends.astype(values.dtype).view(UNSIGNED[recipe.dtype.width]) for ends in (lows, highs))
+    return low, high - low, possible
+
+
+def _sometimes_saturating(recipe: Recipe, terms: Integers) -> tuple[Integers, Integers, Mask]:
+    """Return the ends of ranges for the sums whose steps may wrap or saturate, and if each is possible.
+
+    As in `_around_every_subset`, a result is the wrapped sum of some limits and of the terms that went into
+    none. Below each limit some step overflowed first, which used up that much of the terms of one sign.
+    Wrapped, k limits are k times `most + 1`, less the number of upper ones, so only k's parity matters much.
+    """
+    least, most = integer_range(recipe.dtype)
+    up, down, span = most + 1, 1 - least, most + 1 - least
+    positive, negative = np.maximum(terms, 0).sum(0), -np.minimum(terms, 0).sum(0)
+    upper, lower = positive // up, negative // down
+    limits = np.minimum(upper + lower, (terms != 0).sum(0) // (1 if recipe.operator.takes_scalar else 2))
+    starts, ends = _subset_sums(terms)
+
+    lows, highs, possible = [], [], []
+    for count in (1, 2):
+        first = np.maximum(starts, -negative + np.maximum(count - upper, 0) * down)
+        last = np.minimum(ends, positive - np.maximum(count - lower, 0) * up)
+        reached = (first <= last) & (count <= limits)
+        low = (first + count * up - limits - least) % span + least
+        high = low + np.clip(last - first + limits, 0, span - 1)
+        # A range that passes the type's end is cut there, so that an average can divide its ends.
+        lows += [low, np.full_like(low, least)]
+        highs += [np.minimum(high, most), np.maximum(high - span, least)]
+        possible += [reached, reached & (high > most)]
+    return np.vstack(lows), np.vstack(highs), np.vstack(possible)
+
+
+def _subset_sums(terms: Integers) -> tuple[Integers, Integers]:
+    """Return the ends of a few ranges that hold the true sum of every subset of each column's terms."""
+    # The smallest terms come first, so that gaps are filled while they are still narrow.
+    terms = np.take_along_axis(terms, np.abs(terms).argsort(0), 0)
+    low, slack = np.zeros((2, 1, terms.shape[1]), np.uint64)
+    for term in terms[terms.any(1)].view(np.uint64):
+        most = min(2 * len(low), _SUBSET_RANGES)
+        low, slack = merged(np.vstack((low, low + term)), np.vstack((slack, slack)), most).T
+    return low.view(np.int64), (low + slack).view(np.int64)
+
+
+def _always_saturating(recipe: Recipe, exact: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any], Mask]:
     """Return the ends of two ranges for the results of a fold that never wraps, and if each is possible.
 
     From a limit, only the terms of the other sign lead a sum back. A product can only change its sign.
     """
     least, most = integer_range(recipe.dtype)
-    exact = values.astype(object)
     if fold_of(recipe) is np.multiply:
-        from_most, from_least = np.zeros(values.shape[1], object), np.ones(values.shape[1], object)
-        negative, nonzero = (values < 0).sum(0) % 2 == 1, (values != 0).all(0)
+        from_most, from_least = np.zeros(exact.shape[1], object), np.full(exact.shape[1], 1, object)
+        negative, nonzero = (exact < 0).sum(0) % 2 == 1, (exact != 0).all(0)
         reached = [nonzero & ~negative, nonzero & negative]
     else:
         from_most, from_least = -np.minimum(exact, 0).sum(0), np.maximum(exact, 0).sum(0)

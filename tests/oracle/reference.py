@@ -213,8 +213,8 @@ def integer_result(name, op, column, scalars):
 def overflowing_result(name, op, column, scalars, chance):
     """The result of a random tree, each of whose steps wraps or saturates."""
     info, saturating = np.iinfo(name), chance.choice([0.5, 1])
-    if info.bits > 16 and op in ("sum", "prod") and sum(value != (op == "prod") for value in column) > 8:
-        saturating = 1  # With so many, wide integers may not mix the two.
+    if (info.bits > 16 or op == "prod") and sum(value != (op == "prod") for value in column) > 8:
+        saturating = 1  # With so many, only narrow sums may mix the two.
 
     def fit(value):
         if chance.random() < saturating:

@@ -75,6 +75,24 @@ def test_wide_integers_that_overflow_on_many_ranks_do_not_allow_garbage(name, op
     assert among(name, bits_of(got), ranges).tolist() == [True, False, False]
 
 
+@pytest.mark.parametrize("name", ["int8", "uint8", "int16", "uint16"])
+@pytest.mark.parametrize("op", ["sum", "prod", "avg", "premulsum"])
+@pytest.mark.parametrize(("size", "share"), [(9, 0.8), (12, 0.3), (20, 0.06)])
+def test_narrow_integers_that_overflow_on_many_ranks_do_not_allow_garbage(name, op, size, share):
+    chance, most = random.Random(size), np.iinfo(name).max
+    alike = np.full((size, 1), int(most * share) | 1)
+    barely = np.array([[chance.randint(1, 3) + most // size] for _ in range(size)])
+    inputs = bits_of(np.hstack((alike, barely)).astype(name))
+    recipe, scalars = recipe_of(name, op, "file", size), bits_of(np.ones(size, name))
+    scalars = scalars if op == "premulsum" else None
+    for _ in range(10):
+        assert assert_integers_are_right(recipe, inputs, scalars, chance).all()
+    ranges = answers_of(recipe, inputs, scalars)
+    garbage = np.linspace(0, 256**inputs.itemsize - 1, 101).astype(inputs.dtype)
+    allowed = np.mean([among(name, np.full(2, value), ranges) for value in garbage], 0)
+    assert (allowed < 0.5).all(), allowed
+
+
 def check_design(name, op, data, size, seed, cells):
     chance = random.Random(seed)
     recipe = recipe_of(name, op, data, size, seed, chance.random() < 0.5, chance.random() < 0.4)
