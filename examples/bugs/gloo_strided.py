@@ -17,6 +17,7 @@ calls = {
     "scatter": lambda x, out: dist.scatter(x, [torch.arange(2)] * 2 if root else None),
     "gather": lambda x, out: dist.gather(x, list(out) if root else None),
     "all_to_all_single": lambda x, out: dist.all_to_all_single(out[0], x),
+    "all_to_all_output": lambda x, out: dist.all_to_all_single(x, x.contiguous() + 5),
 }
 wrong = torch.zeros(len(sys.argv) - 1)
 for number, name in enumerate(sys.argv[1:]):

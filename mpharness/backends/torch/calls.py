@@ -1,12 +1,14 @@
 """Each collective as torch.distributed spells it."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import torch
 import torch.distributed as dist
 
 from mpharness.backends.base import Call
+from mpharness.backends.torch.errors import translated_errors
 from mpharness.backends.torch.tensors import LAYOUTS, StagedTensor, TensorViews, stage
 from mpharness.memory.layout import Buffer
 from mpharness.spec.collectives import COLLECTIVES, Segment
@@ -14,6 +16,8 @@ from mpharness.spec.errors import Unsupported
 from mpharness.spec.ops import takes_scalar
 
 REDUCE_OPS = {"sum": "SUM", "prod": "PRODUCT", "min": "MIN", "max": "MAX", "avg": "AVG"}
+_ALIKE_ON_ALL_RANKS = ("allgather", "reducescatter", "alltoall")
+"""These take one input and one output on every rank, so all ranks refuse the same layouts."""
 # They were renamed in 2.13, where the old names warn.
 _all_gather = getattr(dist, "all_gather_single", None) or dist.all_gather_into_tensor
 _reduce_scatter = getattr(dist, "reduce_scatter_single", None) or dist.reduce_scatter_tensor
@@ -25,6 +29,8 @@ class TorchCall:
     def __init__(self, call: Call, views: TensorViews) -> None:
         self.call, self._views = call, views
         self._staged: list[StagedTensor] = []
+        self._contiguous: Buffer | None = None
+        """This buffer is passed as it is, though the call has a layout."""
         if call.variant in LAYOUTS and COLLECTIVES[call.collective].ragged:
             # torch would refuse on some ranks only, since a part of one element is always contiguous.
             raise Unsupported(f"{call.variant} tensors are tried only where all parts are equally long")
@@ -32,6 +38,21 @@ class TorchCall:
             raise Unsupported("torch.distributed sends nothing from a rank to itself")
 
     def start(self, *, asynchronous: bool, tag: int = 0) -> list[Any]:
+        """Start the call. Where torch refuses a layout, give it to the output alone, or else to the input.
+
+        A refusal comes before anything is sent.
+        """
+        call = self.call
+        if call.variant in LAYOUTS and call.collective in _ALIKE_ON_ALL_RANKS and not call.inplace:
+            for contiguous in (None, call.send):
+                self._contiguous = contiguous
+                with suppress(Unsupported), translated_errors(call.collective, call):
+                    return self._start(asynchronous, tag)
+                self._staged.clear()
+            self._contiguous = call.recv
+        return self._start(asynchronous, tag)
+
+    def _start(self, asynchronous: bool, tag: int) -> list[Any]:
         call = self.call
         if COLLECTIVES[call.collective].point_to_point:
             send, recv = self._tensor(call.send), self._tensor(call.recv)
@@ -89,7 +110,7 @@ class TorchCall:
 
     def _tensor(self, buffer: Buffer) -> torch.Tensor:
         call, tensor = self.call, self._views.of(buffer)
-        if call.variant not in LAYOUTS:
+        if call.variant not in LAYOUTS or buffer is self._contiguous:
             return tensor
         self._staged.append(stage(tensor, call.variant, call.elements, call.rank))
         return self._staged[-1].tensor

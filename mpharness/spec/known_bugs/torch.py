@@ -39,6 +39,15 @@ BUGS = (
         output="2 of 2 collectives are wrong",
     ),
     KnownBug(
+        versions=("torch 2.14.1",),
+        what="Gloo's `all_to_all_single` treats a strided or transposed output as contiguous, though it "
+        "refuses such an input",
+        calls=("alltoall-*-strided", "alltoall-*-transposed"),
+        kinds=("wrong-value", "overrun"),
+        program="gloo_strided.py all_to_all_output",
+        output="1 of 1 collectives are wrong",
+    ),
+    KnownBug(
         versions=("torch-nccl 2.11.0",),
         what="`scatter` and `reduce_scatter_tensor` treat a strided tensor as contiguous, and the second "
         "also misreads a transposed one",
@@ -49,5 +58,11 @@ BUGS = (
         versions=("torch-nccl 2.11.0",),
         what="`premulsum` of bfloat16 with a factor from the host gives wrong values",
         calls=("*-premulsum-bfloat16-*",),
+    ),
+    KnownBug(
+        versions=("torch-symm 2.11.0",),
+        what="Symmetric memory that is freed keeps its address space: 128 MiB for each allocation of 32 MiB "
+        "at 2 processes. `symm_mem_address_space.py` shows it, on a GPU",
+        kinds=("leak",),
     ),
 )
