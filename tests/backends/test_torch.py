@@ -13,7 +13,9 @@ from tests.jobs import harness, missing
 from tests.stand_ins.build import on_stand_ins
 
 STRIDED_BROADCAST = "broadcast-float32-2-inplace-strided"
-IGNORE_STRIDES = {"allreduce", "reduce", "broadcast", "scatter"}
+STRIDED_ALLTOALL = "alltoall-int64-4-outofplace-strided"
+"""torch refuses it as it is, and gets it wrong with only the output strided."""
+IGNORE_STRIDES = {"allreduce", "reduce", "broadcast", "scatter", "alltoall"}
 """Gloo's, in torch 2.13.0, which treat a strided tensor as if it were contiguous."""
 
 
@@ -27,7 +29,7 @@ def assert_only_strided_cases_fail(job, collectives):
     assert job.report["verdict"] in ("pass", "fail"), job.output
     for finding in job.report["findings"]:
         assert finding["kind"] in ("wrong-value", "overrun"), finding
-        assert finding["case"].endswith("-strided"), finding
+        assert re.search("-strided$|^alltoall-.*-transposed$", finding["case"]), finding
         assert finding["case"].partition("-")[0] in collectives, finding
 
 
@@ -52,11 +54,11 @@ def test_a_silent_wrong_answer_fails_and_a_refusal_is_a_skip():
     if not version("torch").startswith("2.13.0"):
         pytest.skip("the bug is known in torch 2.13.0")
     right = ("broadcast-float32-6-inplace-transposed", "allreduce-sum-int64-6-inplace-async")
-    cases = (STRIDED_BROADCAST, "sendrecv-float32-6-outofplace-strided", *right)
+    cases = (STRIDED_BROADCAST, STRIDED_ALLTOALL, "sendrecv-float32-6-outofplace-strided", *right)
     job = harness("--backend", "torch-gloo", *(word for case in cases for word in ("--case", case)))
     assert job.code == 1
-    assert [job.report["counts"][key] for key in ("failed", "skipped", "passed")] == [1, 1, 2]
-    found = {finding["kind"]: finding for finding in job.report["findings"]}
+    assert [job.report["counts"][key] for key in ("failed", "skipped", "passed")] == [2, 1, 2]
+    found = {finding["kind"]: finding for finding in job.report["findings"] if finding["case"] == cases[0]}
     assert (found["wrong-value"]["rank"], found["wrong-value"]["index"]) == (1, 1)
     assert found["overrun"]["rank"] == 1  # The column beside it has changed.
     assert "torch declines" in job.output

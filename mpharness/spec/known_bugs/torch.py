@@ -31,7 +31,7 @@ BUGS = (
     ),
     KnownBug(
         versions=("torch 2.4.1",),
-        what="Gloo's `gather` and `all_to_all_single` treat a strided or transposed tensor as contiguous",
+        what="Gloo's `gather` and `all_to_all_single` treat a strided or transposed input as contiguous",
         fixed_by="torch 2.13.0",
         calls=("gather-*-strided", "gather-*-transposed", "alltoall*-strided", "alltoall*-transposed"),
         kinds=("wrong-value", "overrun"),
@@ -39,7 +39,7 @@ BUGS = (
         output="2 of 2 collectives are wrong",
     ),
     KnownBug(
-        versions=("torch 2.14.1",),
+        versions=("torch 2.13.0", "torch 2.14.1"),
         what="Gloo's `all_to_all_single` treats a strided or transposed output as contiguous, though it "
         "refuses such an input",
         calls=("alltoall-*-strided", "alltoall-*-transposed"),
