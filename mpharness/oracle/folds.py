@@ -36,11 +36,9 @@ def running(fold: Fold, values: NDArray[Any], *, backwards: bool = False) -> NDA
         kept = np.bool_ if fold.__name__.startswith("logical") else values.dtype
         results: NDArray[Any] = fold.accumulate(rows, 0, kept).astype(values.dtype, copy=False)
         return results[::-1] if backwards else results
-    results = values.copy()
-    if backwards:
-        for row in reversed(range(len(values) - 1)):
-            results[row] = fold(values[row], results[row + 1])
-    else:
-        for row in range(1, len(values)):
-            results[row] = fold(results[row - 1], values[row])
+    results, step = values.copy(), 1
+    while step < len(values):  # The fold is associative, so each pass doubles the rows that a result covers.
+        combined = fold(results[:-step], results[step:])
+        results[slice(None, -step) if backwards else slice(step, None)] = combined
+        step *= 2
     return results
