@@ -38,6 +38,8 @@ class _ValuesAndIndices:
 
 
 class _UnknownIndices:
+    """The indices that torch's `max` and `min` return, any use of which is refused."""
+
     def __getattr__(self, name: str) -> Any:
         raise UsageError(
             "a reference cannot use the place of a maximum or minimum, which rounding may change"

@@ -95,6 +95,8 @@ class _Uploaded(NamedTuple):
 
 
 class GpuMemory(Memory):
+    """One rank's buffers on a GPU, which kernels fill and check in stream order."""
+
     def __init__(self, device: int, markers: memoryview | None = None, slot: int = 0) -> None:
         """`markers` is whole pages of the host's memory. Kernels write marks to its `slot`-th uint64."""
         self.device = device

@@ -4,6 +4,7 @@ import ctypes
 import mmap
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,7 @@ from mpharness.oracle.tiles import (
     UNSIGNED,
     Bits,
     Bytes,
+    Pattern,
     ordered,
     position,
     rotation,
@@ -39,7 +41,9 @@ _ADDRESS_SPACE = ctypes.c_char * (1 << 48)
 Positions = NDArray[np.int64]
 
 
+@lru_cache(4)
 def _positions(key: int, start: int, size: int) -> Positions:
+    """Return which tile of the row each tile is. A small call's fills and checks all ask for the same."""
     tiles = -(-size // TILE)
     scrambled = scramble(_TILES[:tiles] + start // TILE) if start else _SCRAMBLED[:tiles]
     return position(scrambled, key).view(np.int64)
@@ -48,6 +52,12 @@ def _positions(key: int, start: int, size: int) -> Positions:
 def _tiles(row: Bytes, key: int, width: int) -> Bytes:
     start = rotation(key, width)
     return row[start : start + ROW].reshape(-1, TILE)
+
+
+@lru_cache(4)
+def _text(guard: Pattern) -> bytes:
+    """Return a sliding row as bytes, which can be compared with memory that is not copied first."""
+    return guard.row.tobytes()
 
 
 def _rows_at(address: int, pitch: int, width: int, rows: int) -> NDArray[np.void]:
@@ -88,6 +98,8 @@ class _Scratch:
 
 
 class HostMemory(Memory):
+    """One rank's buffers in the host's memory, which NumPy fills and checks at once."""
+
     def __init__(self, filling: Callable[[], object] = int, checking: Callable[[], object] = int) -> None:
         """`filling` or `checking` is called every few MiB, so that a large buffer is not taken for a hang."""
         self._filling, self._checking = filling, checking
@@ -116,17 +128,24 @@ class HostMemory(Memory):
 
     def fill(self, spans: Sequence[Span], mark: int = 0) -> None:
         for region, start, size, pattern, key, _, _, _ in spans:
-            memory, row = region.array, pattern.row
-            whole = size - size % TILE if size > TILE and pattern.tiled else 0
-            for done in range(0, whole, _STRETCH):
-                length = min(whole - done, _STRETCH)
-                target = memory[start + done : start + done + length].reshape(-1, TILE)
-                _tiles(row, key, pattern.width).take(_positions(key, done, length), 0, target, "clip")
-                if done:
-                    self._filling()
-            if whole < size:
-                source = tile_start(pattern, key, whole // TILE)
-                memory[start + whole : start + size] = row[source : source + size - whole]
+            if size <= TILE or not pattern.tiled:
+                source = tile_start(pattern, key, 0)
+                region.array[start : start + size] = pattern.row[source : source + size]
+            else:
+                self._fill_tiles(region.array[start : start + size], pattern, key)
+
+    def _fill_tiles(self, memory: Bytes, pattern: Pattern, key: int) -> None:
+        tiles = _tiles(pattern.row, key, pattern.width)
+        for done in range(0, len(memory), _STRETCH):
+            size = min(len(memory) - done, _STRETCH)
+            positions = _positions(key, done, size)
+            whole, tail = divmod(size, TILE)
+            end = done + size - tail
+            tiles.take(positions[:whole], 0, memory[done:end].reshape(-1, TILE), "clip")
+            if tail:
+                memory[end:] = tiles[positions[whole], :tail]
+            if done:
+                self._filling()
 
     def check(self, spans: Sequence[Span], mark: int = 0) -> None:
         for span in spans:
@@ -136,15 +155,21 @@ class HostMemory(Memory):
                 digest = self._check_between(span, pattern.slack)
             elif pattern.mask is not None:
                 self._check_masked(span, pattern.mask)
-            elif size > TILE and not pattern.sliding:
+            elif size > _PIECE or not self._is_equal(region.array[start : start + size], pattern, key):
                 self._check_equal(span)
-            else:  # A guard or a single tile is one slice of its row, which is much quicker to compare.
-                source = tile_start(pattern, key, 0)
-                due = pattern.row[source : source + size]
-                if region.array[start : start + size].tobytes() != due.tobytes():
-                    self._check_equal(span)
             self._digests.append(digest)
             self.checks += 1
+
+    def _is_equal(self, actual: Bytes, pattern: Pattern, key: int) -> bool:
+        """Return whether one piece holds a pattern. This keeps no evidence, and so is much quicker."""
+        size = len(actual)
+        if pattern.sliding:
+            return _text(pattern).startswith(actual.data, tile_start(pattern, key, 0))
+        if size <= TILE or not pattern.tiled:
+            source = tile_start(pattern, key, 0)
+            return actual.tobytes() == pattern.row[source : source + size].tobytes()
+        self._due.load(pattern.row, key, _positions(key, 0, size), 0, size)
+        return self._due.starts_with(actual)
 
     def copy_rows(
         self, target: int, target_pitch: int, source: int, source_pitch: int, width: int, rows: int

@@ -15,6 +15,8 @@ _MORE_SHOWN = 3
 
 
 class Token(NamedTuple):
+    """A token, named by the rank that it starts on and its number there."""
+
     rank: int
     number: int
 

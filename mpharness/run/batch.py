@@ -2,7 +2,6 @@
 
 import re
 import time
-import traceback
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -14,11 +13,9 @@ from mpharness.run.agreement import WHOLE_BATCH, Observations, different_bits, m
 from mpharness.run.context import CaseContext
 from mpharness.run.free_arena import FreeArena
 from mpharness.run.harness import Harness
-from mpharness.run.judge import judge
 from mpharness.run.pending import PendingChecks
-from mpharness.run.races.program import run_program
 from mpharness.run.ranks import Communicator
-from mpharness.run.scenarios import run_scenario
+from mpharness.run.trial import Trial
 from mpharness.spec.cases import PLAIN, Case
 from mpharness.spec.errors import LibraryError, Unsupported
 from mpharness.spec.findings import Finding
@@ -118,9 +115,22 @@ def run_batch(
 
 
 def _runner_of(harness: Harness, case: Case) -> Callable[[CaseContext], None]:
+    """Return what makes a case's calls. A run of single calls starts sooner without the other modules."""
     if harness.executor:
         return harness.executor.run
-    return run_program if case.program else run_scenario
+    if case.scenario == PLAIN and not case.opts_in:
+        return _run_single_call
+    if case.program:
+        from mpharness.run.races.program import run_program
+
+        return run_program
+    from mpharness.run.scenarios import run_scenario
+
+    return run_scenario
+
+
+def _run_single_call(context: CaseContext) -> None:
+    Trial(context, context.comm, (context.case,)).run()
 
 
 def _why_skipped(harness: Harness, case: Case) -> str | None:
@@ -206,6 +216,8 @@ def _agree_on(error: Exception, context: CaseContext, observed: Observations) ->
 
     if not harness.world.barrier(timeout=min(_ERROR_SECONDS, timeout / 2), tag=context.serial):
         if uncaught := error.__cause__:  # It is a plug-in's own exception, and no error of its library.
+            import traceback
+
             stack = "".join(traceback.format_exception(uncaught))
             finding = replace(finding, kind="crash", cause="an uncaught exception", detail=stack)
         harness.progress.abandon(_of_case(harness, finding, context.case_id, context.seed))
@@ -232,6 +244,8 @@ def _judge_own_ranks(harness: Harness, pending: PendingChecks, observed: Observa
     findings = list(pending.findings)
     by_case_and_rank = groupby(mismatches, lambda each: (each.position, each.checked.member.local_rank))
     for (position, _), some in by_case_and_rank:
+        from mpharness.run.judge import judge  # Most runs never need it.
+
         harness.progress.step(Step.DRAINING)
         for found in judge(list(some), harness.world.host):
             if isinstance(found, Trait):

@@ -2,23 +2,24 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from mpharness.oracle.composites import CompositePalette
 from mpharness.oracle.palette import MovedPalette, Palette, ReducedPalette
 from mpharness.oracle.recipe import Recipe
 from mpharness.oracle.rows import answers, fields
 from mpharness.oracle.tiles import UNSIGNED
 from mpharness.run.slices import PIECE, assemble, own_slice
-from mpharness.run.supplied import FilePalettes
 from mpharness.spec.arithmetic import Arithmetic
 from mpharness.spec.cases import Case
 from mpharness.spec.data import BY_ORDER, FILE, FLAGS
 from mpharness.spec.dtypes import DTYPES
 from mpharness.spec.errors import UsageError
 from mpharness.watchdog.progress import ControlGroup
+
+if TYPE_CHECKING:
+    from mpharness.run.supplied import FilePalettes
 
 SEEDS = 2
 """The palettes of only so many seeds are kept."""
@@ -89,6 +90,8 @@ class Palettes:
             if isinstance(need, _Moved):
                 made[need] = MovedPalette(need.width, seed, need.flags, need.truths)
             elif need.dtype.composite:
+                from mpharness.oracle.composites import CompositePalette
+
                 made[need] = CompositePalette(need)
         for batch in _batches(need for need in missing if isinstance(need, Recipe) and need not in made):
             made.update(zip(batch, self._reduce(batch), strict=True))
@@ -116,7 +119,9 @@ class Palettes:
         return self._files.file.dtypes(named)
 
     @cached_property
-    def _files(self) -> FilePalettes:
+    def _files(self) -> "FilePalettes":
+        from mpharness.run.supplied import FilePalettes
+
         if self._data_file is None:
             raise UsageError("a case on the data of a file needs that file. Name it with --data FILE.npy")
         return FilePalettes(self._group, self._arithmetic, self._data_file, self._progress)

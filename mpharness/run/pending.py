@@ -67,6 +67,8 @@ class Digest(NamedTuple):
 
 
 class _Queued(NamedTuple):
+    """A check that has been queued, and whose evidence has not yet been read."""
+
     first_span: int
     """The number of its first span among all that the rank's memory has been given to check."""
     position: int

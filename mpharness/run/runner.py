@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 
 from mpharness.run.batch import Batch, CaseOutcome, Item, run_batch, with_finding
 from mpharness.run.harness import Harness
-from mpharness.run.shrink import shrink
 from mpharness.spec.cases import PLAIN, Case
 from mpharness.spec.records import Cases, Record
 
@@ -44,6 +43,8 @@ def run_cases(
         if len(failed) < _SHRINK_AMONG:
             failed += [result for result in batch.results if fails_anew(harness, result, known)]
     if failed and shrinking:
+        from mpharness.run.shrink import shrink
+
         yield from shrink(harness, failed, _SHRINK_SECONDS)
 
 

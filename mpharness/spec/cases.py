@@ -1,5 +1,6 @@
 """A case, and the id that names it."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 from mpharness.spec.collectives import COLLECTIVES, Shape
@@ -64,9 +65,12 @@ class Case(NamedTuple):
             text += f"-{data}"
         if scalar:
             text += "-devicescalar"
-        for prefix, word in (("parts", self.parts), ("layout", self.layout), ("on", self.topology)):
-            if word:
-                text += f"-{prefix}.{word}"
+        if self.parts:
+            text += f"-parts.{self.parts}"
+        if self.layout:
+            text += f"-layout.{self.layout}"
+        if self.topology:
+            text += f"-on.{self.topology}"
         if self.ranks:
             text += f"-ranks{self.ranks}"
         if scenario != PLAIN:
@@ -101,10 +105,17 @@ class Case(NamedTuple):
     def shape(self, rank: int, size: int) -> Shape:
         """Return the buffers of one rank, in the communicator of `size` ranks on which the call is made."""
         inplace = self.placement == "inplace"
-        shape = COLLECTIVES[self.collective].shape
-        return shape(self.elements, rank, size, self.root, self.parts, self.topology, inplace)
+        return _shape(self.collective, self.elements, rank, size, self.root, self.parts, self.topology, inplace)
 
     @property
     def opts_in(self) -> bool:
         """Whether it has a collective, a layout or a communicator that most backends and scenarios lack."""
         return bool(self.layout or self.topology or self.ranks) or COLLECTIVES[self.collective].opt_in
+
+
+@lru_cache(32)
+def _shape(
+    collective: str, count: int, rank: int, size: int, root: int, parts: str, topology: str, inplace: bool
+) -> Shape:
+    """Return one rank's buffers. Cases that follow each other often differ only in their dtype or data."""
+    return COLLECTIVES[collective].shape(count, rank, size, root, parts, topology, inplace)

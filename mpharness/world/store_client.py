@@ -17,6 +17,8 @@ _GREETING_SECONDS = 30.0
 
 
 class _Request(IntEnum):
+    """The request codes of torch's TCPStore protocol."""
+
     VALIDATE = 0
     SET = 1
     GET = 3
