@@ -4,6 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple
 
+from msgspec import Struct
+
 from mpharness.oracle.tiles import Pattern
 from mpharness.spec.collectives import Segment
 from mpharness.spec.evidence import Evidence
@@ -24,8 +26,11 @@ class Region(NamedTuple):
     """Its bytes, as a NumPy or CuPy array of uint8."""
 
 
-class Span(NamedTuple):
-    """A stretch of memory, with the pattern that it is filled from or must hold."""
+class Span(Struct, frozen=True):
+    """A stretch of memory, with the pattern that it is filled from or must hold.
+
+    Each case makes about ten, and a `Struct` is made in a third of a named tuple's time.
+    """
 
     region: Region
     start: int

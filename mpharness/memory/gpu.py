@@ -208,14 +208,15 @@ class GpuMemory(Memory):
         launch, rows, pack = self._launch_bytes, self._rows, _SPAN.pack_into
         _LAUNCH.pack_into(launch, 0, mark and self._marker, mark, evidence, len(spans))
         at, blocks = _LAUNCH.size, 0
-        for region, start, size, pattern, key, _, _, _ in spans:
+        for span in spans:
+            size, pattern, key = span.size, span.pattern, span.key
             row, slack, entries, table, alternatives = rows.get(pattern) or self._upload(pattern)
             if pattern.sliding:
                 row += tile_start(pattern, key, 0)
             pack(
                 launch,
                 at,
-                region.address + start,
+                span.region.address + span.start,
                 size,
                 row,
                 slack,

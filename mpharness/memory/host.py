@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -85,8 +86,8 @@ class _Scratch:
             _tiles(row, key, width).take(positions, 0, self._tiles[: len(positions)], "clip")
         return self.bytes[:size]
 
-    def starts_with(self, other: Bytes) -> bool:
-        return self._text.startswith(other.data, self._start)  # This is memcmp, which NumPy lacks.
+    def starts_with(self, other: Any) -> bool:
+        return self._text.startswith(other, self._start)  # This is memcmp, which NumPy lacks.
 
     def digest(self, size: int) -> int:
         """Return a hash of the first bytes. Rows are summed first, since NumPy multiplies 64 bits slowly."""
@@ -127,12 +128,14 @@ class HostMemory(Memory):
         return free
 
     def fill(self, spans: Sequence[Span], mark: int = 0) -> None:
-        for region, start, size, pattern, key, _, _, _ in spans:
+        for span in spans:
+            size, pattern = span.size, span.pattern
+            memory = span.region.array[span.start : span.start + size]
             if size <= TILE or not pattern.tiled:
-                source = tile_start(pattern, key, 0)
-                region.array[start : start + size] = pattern.row[source : source + size]
+                source = tile_start(pattern, span.key, 0)
+                memory[:] = pattern.row[source : source + size]
             else:
-                self._fill_tiles(region.array[start : start + size], pattern, key)
+                self._fill_tiles(memory, pattern, span.key)
 
     def _fill_tiles(self, memory: Bytes, pattern: Pattern, key: int) -> None:
         tiles = _tiles(pattern.row, key, pattern.width)
@@ -149,22 +152,22 @@ class HostMemory(Memory):
 
     def check(self, spans: Sequence[Span], mark: int = 0) -> None:
         for span in spans:
-            region, start, size, pattern, key, _, _, _ = span
-            digest = 0
+            pattern, digest = span.pattern, 0
             if pattern.slack is not None:
                 digest = self._check_between(span, pattern.slack)
             elif pattern.mask is not None:
                 self._check_masked(span, pattern.mask)
-            elif size > _PIECE or not self._is_equal(region.array[start : start + size], pattern, key):
+            elif span.size > _PIECE or not self._is_equal(span):
                 self._check_equal(span)
             self._digests.append(digest)
             self.checks += 1
 
-    def _is_equal(self, actual: Bytes, pattern: Pattern, key: int) -> bool:
-        """Return whether one piece holds a pattern. This keeps no evidence, and so is much quicker."""
-        size = len(actual)
+    def _is_equal(self, span: Span) -> bool:
+        """Return whether a span of one piece holds its pattern. This keeps no evidence, and so is much quicker."""
+        size, pattern, key = span.size, span.pattern, span.key
+        actual = span.region.array[span.start : span.start + size]
         if pattern.sliding:
-            return _text(pattern).startswith(actual.data, tile_start(pattern, key, 0))
+            return _text(pattern).startswith(actual, tile_start(pattern, key, 0))
         if size <= TILE or not pattern.tiled:
             source = tile_start(pattern, key, 0)
             return actual.tobytes() == pattern.row[source : source + size].tobytes()

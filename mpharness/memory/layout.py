@@ -4,6 +4,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
+from msgspec import Struct
 
 from mpharness.memory.base import Region, Span
 from mpharness.oracle.palette import Palette
@@ -46,7 +47,7 @@ class Buffer(NamedTuple):
         return self.raw.view(self.dtype.numpy)
 
 
-class Layout(NamedTuple):
+class Layout(Struct, frozen=True):
     """Where one rank's buffers lie for one call."""
 
     rank: int
@@ -135,7 +136,8 @@ def spans(
     layout: Layout, palette: Palette, guard: Pattern, key: int, *, reduces: bool, result_first: bool
 ) -> tuple[list[Span], list[Span]]:
     """Return the spans to fill before the call, and those to check after it."""
-    rank, shape, (region, send, send_length, dtype), (_, recv, recv_length, _), inplace, scalar_at, _ = layout
+    rank, shape, inplace, scalar_at = layout.rank, layout.shape, layout.inplace, layout.scalar_at
+    (region, send, send_length, dtype), (_, recv, recv_length, _) = layout.send, layout.recv
     width = dtype.width
     send_end, recv_end = send + send_length * width, recv + recv_length * width
     sender, receiver = ("inplace", "inplace") if inplace else ("send", "recv")

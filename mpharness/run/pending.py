@@ -5,6 +5,8 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from mpharness.memory.base import CheckResults, Span
 from mpharness.memory.layout import Layout
 from mpharness.oracle.palette import Palette
@@ -20,7 +22,7 @@ _NEIGHBOURS = 5
 """Wrong data is compared with the results of about so many calls on either side."""
 
 
-class Checked(NamedTuple):
+class Checked(Struct, frozen=True):
     """One rank's buffers after one call."""
 
     call: Case
@@ -66,7 +68,7 @@ class Digest(NamedTuple):
     value: int
 
 
-class _Queued(NamedTuple):
+class _Queued(Struct, frozen=True):
     """A check that has been queued, and whose evidence has not yet been read."""
 
     first_span: int
@@ -127,20 +129,20 @@ def _mismatches(queued: list[_Queued], results: CheckResults) -> Iterator[Mismat
     for span, evidence in results.wrong.items():
         index = bisect_right(queued, span, key=lambda entry: entry.first_span) - 1
         wrong.setdefault(index, {})[span - queued[index].first_span] = evidence
-    for index, (_, position, checked) in enumerate(queued):
-        if index in wrong or checked.palette.profiled:
+    for index, own in enumerate(queued):
+        if index in wrong or own.checked.palette.profiled:
             neighbours = queued[max(index - _NEIGHBOURS, 0) : index + _NEIGHBOURS]
             around = [(entry.position, entry.checked) for entry in neighbours]
-            yield Mismatch(position, checked, wrong.get(index, {}), around)
+            yield Mismatch(own.position, own.checked, wrong.get(index, {}), around)
 
 
 def _digests(queued: list[_Queued], results: CheckResults, rank: int) -> Iterator[Digest]:
     runs: Counter[tuple[int, int]] = Counter()
-    for first_span, position, checked in queued:
+    for entry in queued:
+        if entry.checked.spans[0].pattern.slack is None:
+            continue
+        position, call, key = entry.position, entry.checked.call, entry.checked.key
         # Among flag values are NaNs, whose bits may differ between ranks.
-        alike = COLLECTIVES[checked.call.collective].replicated and checked.call.data != FLAGS
-        if alike and not checked.call.topology and checked.spans[0].pattern.slack is not None:
-            yield Digest(
-                position, checked.key + runs[position, checked.key], rank, results.digests[first_span]
-            )
-            runs[position, checked.key] += 1
+        if COLLECTIVES[call.collective].replicated and call.data != FLAGS and not call.topology:
+            yield Digest(position, key + runs[position, key], rank, results.digests[entry.first_span])
+            runs[position, key] += 1

@@ -5,6 +5,8 @@ from contextlib import nullcontext
 from functools import partial
 from hashlib import blake2b
 
+from msgspec.structs import replace
+
 from mpharness.backends.base import Call
 from mpharness.memory.base import Region, Span
 from mpharness.memory.layout import Layout, lay_out, spans
@@ -195,7 +197,7 @@ class Trial:
             checks.clear()
             for call in checked:
                 call.spans[:] = [
-                    span._replace(key=span.key ^ MASK) if span.role == "input" else span
+                    replace(span, key=span.key ^ MASK) if span.role == "input" else span
                     for span in call.spans
                 ]
                 checks += call.spans
@@ -238,7 +240,7 @@ class Trial:
             )
             if call.layout:
                 arranged = spread_out(layout, arrange(call, layout.shape, member.rank))
-                self._arranged[member.rank, number], layout = arranged, layout._replace(end=arranged.end)
+                self._arranged[member.rank, number], layout = arranged, replace(layout, end=arranged.end)
             layouts.append(layout)
             start = layout.end
         return layouts
