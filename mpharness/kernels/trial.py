@@ -7,8 +7,8 @@ from math import prod
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
-
 from msgspec import structs
+
 from mpharness.backends.base import Call
 from mpharness.kernels.elements import ArrayShape, address_of, copy_into, encode, mismatch
 from mpharness.kernels.judge import OutputJudge, Snapshot, poison_byte
@@ -185,7 +185,9 @@ class KernelTrial:
         spans = [self._span(each.name, _anything()) for each in outputs if each.replicated]
         digests = len(spans)
         spans += [
-            structs.replace(span, role="input") for name, span in self._inputs.items() if name not in self._may_change
+            structs.replace(span, role="input")
+            for name, span in self._inputs.items()
+            if name not in self._may_change
         ]
         spans += self._guards
         first_span = memory.checks

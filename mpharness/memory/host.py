@@ -163,14 +163,14 @@ class HostMemory(Memory):
             self.checks += 1
 
     def _is_equal(self, span: Span) -> bool:
-        """Return whether a span of one piece holds its pattern. This keeps no evidence, and so is much quicker."""
+        """Return whether a span of one piece holds its pattern. This is quick, as it keeps no evidence."""
         size, pattern, key = span.size, span.pattern, span.key
         actual = span.region.array[span.start : span.start + size]
         if pattern.sliding:
             return _text(pattern).startswith(actual, tile_start(pattern, key, 0))
         if size <= TILE or not pattern.tiled:
             source = tile_start(pattern, key, 0)
-            return actual.tobytes() == pattern.row[source : source + size].tobytes()
+            return pattern.row[source : source + size].tobytes().startswith(actual)
         self._due.load(pattern.row, key, _positions(key, 0, size), 0, size)
         return self._due.starts_with(actual)
 

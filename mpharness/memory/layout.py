@@ -100,8 +100,8 @@ def lay_out(
         end = recv + recv_length * width + GUARD
     end = aligned(end)
     scalar_at = end if call.device_scalar else 0
-    buffers = Buffer(region, send, send_length, dtype), Buffer(region, recv, recv_length, dtype)
-    return Layout(rank, shape, *buffers, inplace, scalar_at, end + _ALIGNMENT if scalar_at else end)
+    sent, received = Buffer(region, send, send_length, dtype), Buffer(region, recv, recv_length, dtype)
+    return Layout(rank, shape, sent, received, inplace, scalar_at, end + _ALIGNMENT if scalar_at else end)
 
 
 def aligned(place: int) -> int:

@@ -185,7 +185,8 @@ def _run_case(context: CaseContext, run: Callable[[CaseContext], None], observed
     except (LibraryError, Unsupported) as error:
         _agree_on(error, context, observed)
     try:
-        context.resources.close()
+        if run is not _run_single_call:  # That has no resources.
+            context.resources.close()
     except (LibraryError, Unsupported) as error:
         _agree_on(error, context, observed)
     if reason := context.harness.backend.tuner.declined():

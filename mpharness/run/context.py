@@ -2,7 +2,8 @@
 
 from contextlib import ExitStack
 from dataclasses import replace
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from mpharness.run.harness import Harness
 from mpharness.run.pending import PendingChecks
@@ -12,7 +13,7 @@ from mpharness.spec.findings import Finding
 from mpharness.spec.records import Trait
 
 
-class CaseContext(NamedTuple):
+class CaseContext(Struct, frozen=True):
     """All that a scenario and its trials need to know. `run_batch` makes one for each case."""
 
     harness: Harness

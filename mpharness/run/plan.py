@@ -70,8 +70,9 @@ class RunPlan:
                         self.start_ups[start_up] = None
                 continue
             self.total += 1
-            self.freezes |= freezes(case)
-            self.draws_programs |= bool(case.program) and not selection.cases
+            if case.program:
+                self.freezes |= freezes(case)
+                self.draws_programs = not selection.cases
             self._palette_cases.setdefault((case.op, case.dtype, case.data), case)
             harness.progress.step(Step.PREPARING)
             if self.total > MOST_CASES:
@@ -145,10 +146,11 @@ class RunPlan:
 
     def _items_of(self, selection: Selection) -> Iterator[Item]:
         seed, disabled = self._harness.options.seed, self._disabled
+        has_patterns = bool(disabled)
         for case in self._cases(selection):
             if case.settings and (reason := self._why_not_obeyed(case)):
                 yield Item(case, seed, disabled.reason_for(case.id), reason)
-            elif not disabled:
+            elif not has_patterns:
                 yield Item(case, seed)
             elif case.program and not selection.cases:
                 yield self._without_disabled_calls(case)

@@ -93,7 +93,7 @@ class Trial:
             fills, checks, checked = [], [], []
             for number, call in enumerate(self.calls):
                 layout, palette, key = layouts[number], self._palettes[number], keys[number]
-                if call.opts_in and call.op:
+                if call.op and call.opts_in:
                     palette = palette.over(_contributors(call, member.rank, comm.size))
                 before, after = spans(
                     layout,

@@ -105,7 +105,9 @@ class Case(NamedTuple):
     def shape(self, rank: int, size: int) -> Shape:
         """Return the buffers of one rank, in the communicator of `size` ranks on which the call is made."""
         inplace = self.placement == "inplace"
-        return _shape(self.collective, self.elements, rank, size, self.root, self.parts, self.topology, inplace)
+        return _shape(
+            self.collective, self.elements, rank, size, self.root, self.parts, self.topology, inplace
+        )
 
     @property
     def opts_in(self) -> bool:

@@ -25,7 +25,7 @@ _MAY_HANG = ("split", "shrink", "overlap", "splitshare", "grow", "revoke", "shri
 def select(selection: Selection, contract: Contract, size: int) -> Iterator[Case]:
     """Return the cases of a run, skipped and disabled ones included. Every process gets the same."""
     _require_roots(selection, size)
-    cases = _under_each_setting(selection, contract, size)
+    cases = (_under_each_setting if selection.settings else _cases)(selection, contract, size)
     if not selection.cases:
         cases = _risky_last(cases)
     shard, shards = selection.shard
@@ -38,7 +38,7 @@ def why_skipped(case: Case, contract: Contract, size: int) -> str | None:
         reasons = [step.lacks(contract, size) for step in call_steps(steps_of(case))]
         return reasons[0] if all(reasons) else None
     scenario = SCENARIOS[case.scenario]
-    if reason := scenario.lacks(contract, size) or scenario.refuses(case):
+    if case.scenario != PLAIN and (reason := scenario.lacks(contract, size) or scenario.refuses(case)):
         return reason
     if (case.opts_in or case.parts) and (reason := why_undefined(case, size)):
         return reason
@@ -75,9 +75,6 @@ def _risky_last(cases: Iterable[Case]) -> Iterator[Case]:
 
 def _under_each_setting(selection: Selection, contract: Contract, size: int) -> Iterator[Case]:
     """Yield the cases once for each combination of the values that `--env` names."""
-    if not selection.settings:
-        yield from _cases(selection, contract, size)
-        return
     names = [name for name, _ in selection.settings]
     for values in product(*(values for _, values in selection.settings)):
         named = dict(zip(names, values, strict=True))
@@ -111,7 +108,8 @@ def _of_suites(names: Sequence[str], selection: Selection, contract: Contract, s
             cases_of(["ops"], Axes(replace(selection, suites=tuple(names)), contract, size))
         )
     for case in cases_of(others, Axes(selection, without_uncommon(contract, selection), size)):
-        uncommon.pop(case, None)
+        if uncommon:
+            uncommon.pop(case, None)
         yield case
     yield from uncommon
     for name in crossed:

@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
+from msgspec import structs
+
 from mpharness.backends.base import Identity
 from mpharness.memory.base import Region
 from mpharness.run.context import CaseContext
@@ -102,13 +104,13 @@ def _grown(context: CaseContext) -> list[Communicator]:
 
 
 def _split_after_revoke(context: CaseContext) -> list[Communicator]:
-    return _even_and_odd(context._replace(comm=elastic.revoked(context)))
+    return _even_and_odd(structs.replace(context, comm=elastic.revoked(context)))
 
 
 def _split_with_sharing(context: CaseContext) -> list[Communicator]:
     """The calls take turns on the parts and on their parent, whose buffers and connections they share."""
     (parent,) = _create_by("splitshare", context)
-    return [*_even_and_odd(context._replace(comm=parent)), parent]
+    return [*_even_and_odd(structs.replace(context, comm=parent)), parent]
 
 
 def _split(context: CaseContext, teams: dict[str, list[int]]) -> list[Communicator]:
