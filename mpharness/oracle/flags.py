@@ -1,4 +1,4 @@
-"""The design of `flags` data: values that protocols use as flags or sentinels, among ordinary ones."""
+"""The designs of `flags` and `counter` data: values that protocols use as flags or sentinels."""
 
 from functools import cache
 
@@ -6,9 +6,11 @@ import numpy as np
 
 from mpharness.oracle.recipe import Indices, Words, noise
 from mpharness.oracle.tiles import Bits
+from mpharness.spec.data import COUNTER_VALUE
 
 _WORD = 16
 """Bytes in the widest word that a protocol reads at once."""
+_ORDINARY_EVERY = 256
 _FLOAT_ONES = {1: 0x38, 2: 0x3F80, 4: 0x3F80 << 16, 8: 0x3FF << 52}
 _QUIET_NANS = {1: 0x7E, 2: 0x7FC0, 4: 0x7FC0 << 16, 8: 0x7FF8 << 48}
 
@@ -46,3 +48,13 @@ def with_flags(ordinary: Bits, key: int, ranks: Indices, columns: Indices) -> Bi
     table = _flag_words(width)
     flags = table[(random >> 16) % len(table)] >> offsets % 8 * 8
     return np.where(in_run, flags.astype(ordinary.dtype), ordinary)
+
+
+def with_counters(ordinary: Bits, columns: Indices) -> Bits:
+    """Return these inputs as `counter` data. 16 bytes hold its value once in 64 bits, and twice in 32.
+
+    A few words stay as they are, since floats that are all subnormal could rightly give nothing but zeros.
+    """
+    word = np.array([COUNTER_VALUE, 0, COUNTER_VALUE, COUNTER_VALUE], np.uint32).view(ordinary.dtype)
+    words, places = np.divmod(columns, len(word))
+    return np.where(words % _ORDINARY_EVERY == 0, ordinary, word[places])

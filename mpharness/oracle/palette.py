@@ -6,7 +6,7 @@ from functools import lru_cache
 import numpy as np
 
 from mpharness.oracle import rows
-from mpharness.oracle.flags import with_flags
+from mpharness.oracle.flags import with_counters, with_flags
 from mpharness.oracle.formats import to_ordered
 from mpharness.oracle.ranges import hull
 from mpharness.oracle.recipe import Indices, Recipe, key_of, layout, noise
@@ -22,7 +22,7 @@ from mpharness.oracle.tiles import (
     tiled_pattern,
 )
 from mpharness.spec.collectives import Segment
-from mpharness.spec.data import PROBES
+from mpharness.spec.data import COUNTER, FLAGS, PROBES
 from mpharness.spec.dtypes import DType
 
 
@@ -105,11 +105,13 @@ def guard_pattern(seed: int) -> Pattern:
 class MovedPalette(Palette):
     """The palette of data that is only moved. All sources share one row, and their keys tell them apart."""
 
-    def __init__(self, width: int, seed: int, flags: bool = False, truths: bool = False) -> None:
+    def __init__(self, width: int, seed: int, data: str = "", truths: bool = False) -> None:
         """With `truths`, each element is 0 or 1, since a bool may hold nothing else."""
         super().__init__()
         row = _random_row("moved", seed).view(UNSIGNED[width])
-        if flags:
+        if data == COUNTER:
+            row = with_counters(row, np.arange(len(row)))
+        elif data == FLAGS:
             row = with_flags(row, key_of("flags", seed), np.array([0]), np.arange(len(row)))[0]
         row, poison = (row & 1, ~row & 1) if truths else (row, ~row)
         self._row, self._poison = tiled_pattern(row), tiled_pattern(poison)

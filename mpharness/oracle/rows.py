@@ -7,7 +7,7 @@ from mpharness.oracle.bounds import bounds
 from mpharness.oracle.recipe import Draw, Indices, Recipe
 from mpharness.oracle.tiles import UNSIGNED, Bits
 from mpharness.oracle.unspecified import right_answers
-from mpharness.spec.data import FLAGS, PROBES, SPECIAL
+from mpharness.spec.data import COUNTER, FLAGS, PROBES, SPECIAL
 
 CELLS = 1 << 14
 """Inputs that are worked on at a time: few enough to stay in the cache, and off the heap's slow path."""
@@ -27,6 +27,8 @@ def inputs(recipe: Recipe, ranks: Indices, columns: Indices) -> Bits:
         return probes.design(recipe, ranks, columns)
     if recipe.data == FLAGS:
         return flags.with_flags(inputs(_between_flags(recipe), ranks, columns), recipe.key, ranks, columns)
+    if recipe.data == COUNTER:
+        return flags.with_counters(inputs(_between_flags(recipe), ranks, columns), columns)
     design = special.design if recipe.data == SPECIAL else ordinary.design
     return design(recipe, Draw(recipe, ranks, columns), ranks)
 
@@ -35,7 +37,7 @@ def scalars(recipe: Recipe, ranks: Indices) -> Bits | None:
     """Return the bits of these ranks' scalars, if the op takes any."""
     if not recipe.operator.takes_scalar:
         return None
-    if recipe.data == FLAGS:
+    if recipe.data in (FLAGS, COUNTER):
         recipe = _between_flags(recipe)
     return (special.scalars if recipe.data == SPECIAL else ordinary.scalars)(recipe, ranks)
 
@@ -49,7 +51,7 @@ def is_profiled(recipe: Recipe) -> bool:
 
 def right_ranges(recipe: Recipe) -> int:
     """Return how many ranges of right answers each column has."""
-    return _RANGES if recipe.data in (*PROBES, FLAGS) else 1
+    return _RANGES if recipe.data in (*PROBES, FLAGS, COUNTER) else 1
 
 
 def fields(recipe: Recipe) -> int:

@@ -13,7 +13,7 @@ from mpharness.oracle.tiles import UNSIGNED
 from mpharness.run.slices import PIECE, assemble, own_slice
 from mpharness.spec.arithmetic import Arithmetic
 from mpharness.spec.cases import Case
-from mpharness.spec.data import BY_ORDER, FILE, FLAGS
+from mpharness.spec.data import BY_ORDER, COUNTER, FILE, FLAGS
 from mpharness.spec.dtypes import DTYPES
 from mpharness.spec.errors import UsageError
 from mpharness.watchdog.progress import ControlGroup
@@ -32,7 +32,7 @@ class _Moved(NamedTuple):
     """What decides the palette of data that is only moved."""
 
     width: int
-    flags: bool
+    data: str
     truths: bool
 
 
@@ -88,7 +88,7 @@ class Palettes:
         missing = [need for need in dict.fromkeys(needs.values()) if need not in made]
         for need in missing:
             if isinstance(need, _Moved):
-                made[need] = MovedPalette(need.width, seed, need.flags, need.truths)
+                made[need] = MovedPalette(need.width, seed, need.data, need.truths)
             elif need.dtype.composite:
                 from mpharness.oracle.composites import CompositePalette
 
@@ -103,7 +103,7 @@ class Palettes:
         if dtype.composite:
             return Recipe(dtype, op or "", "exact", size, seed)
         if op is None:
-            return _Moved(dtype.width, data == FLAGS, dtype.kind == "bool")
+            return _Moved(dtype.width, data if data in (FLAGS, COUNTER) else "", dtype.kind == "bool")
         return Recipe(
             dtype, op, data, size, seed, self._arithmetic, data in BY_ORDER and placement == "inplace"
         )

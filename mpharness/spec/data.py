@@ -16,10 +16,14 @@ BY_ORDER = ("nan", "zeros")
 FLAGS = "flags"
 """Values that protocols use as flags. Any right result passes without a note, and ranks may differ."""
 
+COUNTER = "counter"
+"""Words that all hold `COUNTER_VALUE`. Left in a library's buffers, they pass for a later call's flag."""
+COUNTER_VALUE = 8
+
 FILE = "file"
 """The rows of the user's own `.npy` file."""
 
-DATA = (*ORDINARY, SPECIAL, *PROBES, FLAGS, FILE)
+DATA = (*ORDINARY, SPECIAL, *PROBES, FLAGS, COUNTER, FILE)
 
 
 def applies(data: str, kind: str, op: str | None) -> bool:

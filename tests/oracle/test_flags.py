@@ -28,7 +28,7 @@ def test_a_right_result_passes_and_one_stale_input_shows(name, size):
 @pytest.mark.parametrize("moved", [False, True])
 def test_every_rank_sends_sentinels_alone_and_in_whole_words(name, moved):
     width = DTYPES[name].width
-    palette = MovedPalette(width, 0, flags=True) if moved else palette_of(name, "sum", "flags", 3)
+    palette = MovedPalette(width, 0, "flags") if moved else palette_of(name, "sum", "flags", 3)
     for row in filled(palette, 3, KEY, 8 * LENGTH // width):
         for size in (width, 4, 8):
             assert set(row.view(f"u{size}").tolist()) >= {0, 1 << 8 * size - 1, 256**size - 1}

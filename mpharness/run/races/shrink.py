@@ -120,7 +120,7 @@ class _ProgramSearch:
 
 def simpler_programs(steps: Sequence[ProgramStep]) -> Iterator[list[ProgramStep]]:
     """Yield programs that are simpler in one respect, those that gain the most first."""
-    for candidate in (*fewer_steps(steps), *_simpler_steps(steps)):
+    for candidate in (*fewer_steps(steps), *_as_repeats(steps), *_simpler_steps(steps)):
         if call_steps(candidate):
             yield candidate
 
@@ -137,6 +137,16 @@ def fewer_steps(steps: Sequence[T]) -> Iterator[list[T]]:
         for start in range(0, len(steps), length):
             yield [*steps[:start], *steps[start + length :]]
         length //= 2
+
+
+def _as_repeats(steps: Sequence[ProgramStep]) -> Iterator[list[ProgramStep]]:
+    """Yield programs whose first step is repeated in place of the next calls, if only their number counts."""
+    first = steps[0]
+    for end in range(len(steps) - 1, 1, -1):
+        if isinstance(first, CallStep) and isinstance(steps[end - 1], CallStep):
+            longer = first._replace(repeats=sum(step.repeats for step in call_steps(steps[:end])))
+            if not (longer.long or longer.flaw()):
+                yield [longer, *steps[end:]]
 
 
 def _simpler_steps(steps: Sequence[ProgramStep]) -> Iterator[list[ProgramStep]]:

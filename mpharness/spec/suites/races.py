@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from mpharness.spec.cases import PLAIN, Case
 from mpharness.spec.collectives import COLLECTIVES, CORE, REGULAR
-from mpharness.spec.data import FILE, FLAGS
+from mpharness.spec.data import COUNTER, COUNTER_VALUE, FILE, FLAGS
 from mpharness.spec.dtypes import DTYPES
 from mpharness.spec.limits import fitted
 from mpharness.spec.programs import (
@@ -22,6 +22,10 @@ _SMALL = (16, 64, 256, 1 << 10)
 _MIDDLE = (4 << 10, 16 << 10, 64 << 10)
 _LARGE = (128 << 10, 512 << 10, 1 << 20)
 """These are bytes. A program has a size from each, so that it crosses the boundaries between algorithms."""
+_RISING = (128, 16, 4 << 10, 64 << 10)
+"""The sizes of the calls that follow `counter` data rise by so many bytes. A plain run takes the first."""
+_BUFFERS_IN_TURN = 3
+"""A library may use so many buffers in turn, and each must hold `counter` data."""
 _LONG = 1 << 18
 _LONG_IN_A_SOAK = 8
 """Each round of a soak has so many long programs, and a plain run has one."""
@@ -133,31 +137,28 @@ class _Writer:
         return steps
 
     def on_new_communicator(self) -> list[ProgramStep]:
-        """Return large calls and then smaller ones on a second communicator, with calls on the first between.
-
-        Only while a communicator is new are its counters as small as the integers in `flags` data. The large
-        calls leave those where the smaller ones may look for their flags.
-        """
+        """Return calls on a second communicator whose sizes shrink, with calls on the first between."""
         call = self._call(self._favourite(0, self._collectives), usual=True)
-        if not self._selection.data:
-            call = call._replace(data=FLAGS)
-        small, middle, large = (self._sized(call, size) for size in self._three_sizes())
+        flagged = call if self._selection.data else call._replace(data=FLAGS)
+        small, middle, large = (self._sized(flagged, size) for size in self._three_sizes())
         late = DisturbanceStep("late", self._rank())
+        steps = [] if self._selection.data or self._axes.named_counts else self._meeting_a_counter(call)
+        steps += [_on_second(large), CallStep(small), late, _on_second(middle), CallStep(large)]
+        return [*steps, late, _on_second(small)]
 
-        def second(call: Case) -> CallStep:
-            return _possible(call, 1, ["comm2"])
+    def _meeting_a_counter(self, call: Case) -> list[ProgramStep]:
+        """Return the first steps on a new communicator, one of which finds its own number in stale data.
 
-        first_calls = [second(large), second(large), CallStep(small)]
-        return [
-            *first_calls,
-            late,
-            second(middle),
-            late,
-            second(middle),
-            CallStep(large),
-            late,
-            second(small),
-        ]
+        Large calls leave `counter` data in the library's buffers. Smaller ones follow until a count of the
+        calls has passed its value, whether that starts at 0 or 1 and goes up by 1 or 2. Their sizes rise, so
+        that none overwrites the place where a later one may look for its flag.
+        """
+        unit = _RISING[self._selection.soak_round % len(_RISING)]
+        large = self._sized(call._replace(data=COUNTER), Size(2 * COUNTER_VALUE * unit))
+        steps: list[ProgramStep] = [_possible(large, _BUFFERS_IN_TURN, ["comm2"])]
+        for number in range(COUNTER_VALUE + 1 - _BUFFERS_IN_TURN):
+            steps += [DisturbanceStep("late", 0), _on_second(self._sized(call, Size((number + 1) * unit)))]
+        return steps
 
     def mixed(self, number: int) -> list[ProgramStep]:
         """Return a history in which everything changes, from call to call or only now and then."""
@@ -237,3 +238,7 @@ def _possible(call: Case, repeats: int, manners: Sequence[str]) -> CallStep:
         if not (wider := step._replace(manners=step.manners | {manner})).flaw():
             step = wider
     return step if step._replace(repeats=repeats).flaw() else step._replace(repeats=repeats)
+
+
+def _on_second(call: Case) -> CallStep:
+    return _possible(call, 1, ["comm2"])
