@@ -1,5 +1,6 @@
 """What a program does in each pass: single steps, groups, graphs, long repeats and disturbances."""
 
+import os
 import random
 import time
 from collections.abc import Callable, Sequence
@@ -18,6 +19,10 @@ WRAP = (1 << 16) + 256
 """After so many calls, a counter of 16 bits has wrapped, wherever it stood."""
 _QUICK_CALL, _QUICK_REPLAYED_CALL = 60e-6, 1e-3
 """A long repeat makes `WRAP` calls if each takes less than this with its check. A replay gets longer."""
+_WAITING_CALL = 250e-6
+"""So does one whose calls take less than this, if they are quick but for sleeping or waiting for a core."""
+_WRAPPING_SECONDS = 20.0
+"""It gives up after this long, or after thrice the time that quick calls would take, if that is more."""
 _LONG_SECONDS = 0.4
 """Otherwise, and after those, it ends when it has taken this long."""
 _LAG_SECONDS = 3e-6
@@ -145,6 +150,11 @@ def _lag() -> None:
         pass
 
 
+def _greatest(pairs: list[tuple[float, float]]) -> tuple[float, float]:
+    firsts, seconds = zip(*pairs, strict=True)
+    return max(firsts), max(seconds)
+
+
 class LongAction(Action):
     """A long repeat. It is made in blocks, each filled before and checked after, for as long as time allows.
 
@@ -156,6 +166,10 @@ class LongAction(Action):
         """`buffers` are for blocks of rising length."""
         super().__init__(context, buffers)
         self._disturbance = before if isinstance(before, DisturbAction) else None
+        # A job that has too few cores, or waits for a GPU, would be no quicker on an idle machine.
+        crowded = len(self.harness.world.neighbours) > (os.cpu_count() or 1)
+        soaking = context.seed != self.harness.options.seed  # There the calls of many programs add up.
+        self._waits_are_free = self.harness.backend.memory == "host" and not (crowded or soaking)
 
     def fill(self, number: int) -> None:
         pass
@@ -164,24 +178,25 @@ class LongAction(Action):
         pass
 
     def act(self, number: int) -> None:
-        wanted, done, seconds, pace = self.buffers[0].step.repeats, 0, 0.0, float("inf")
+        wanted, done, seconds, worthwhile = self.buffers[0].step.repeats, 0, 0.0, False
         quick = _QUICK_REPLAYED_CALL if len(self.harness.options.selection.cases) == 1 else _QUICK_CALL
         for block in count():
             buffers = self.buffers[min(block, len(self.buffers) - 1)]
             buffers.fill(number << 32 | block, f"step {buffers.number}, from its call {done + 1:,} on")
-            took = self._make_block(buffers, lagging=done < WRAP)
-            done, seconds, pace = done + buffers.calls, seconds + took, min(pace, took / buffers.calls)
-            wrapping = done < WRAP and pace < quick and seconds < 3 * WRAP * quick
+            took, busy = self._make_block(buffers, lagging=done < WRAP)
+            done, seconds = done + buffers.calls, seconds + took
+            worthwhile |= busy < quick * buffers.calls and took < max(quick, _WAITING_CALL) * buffers.calls
+            wrapping = done < WRAP and worthwhile and seconds < max(_WRAPPING_SECONDS, 3 * WRAP * quick)
             if done >= wanted or (seconds > _LONG_SECONDS and not wrapping):
                 break
         if wanted >= WRAP:
             self._say_how_far(done)
 
-    def _make_block(self, buffers: StepBuffers, *, lagging: bool) -> float:
-        """Make and check one block, and return the seconds that it took the slowest process."""
+    def _make_block(self, buffers: StepBuffers, *, lagging: bool) -> tuple[float, float]:
+        """Make and check one block. Return the most seconds that it took a process, and that one was busy."""
         with self._on_its_stream():
             calls = buffers.bound()
-            began = time.perf_counter()
+            began, busy_before = time.perf_counter(), time.process_time()
             if self._disturbance:
                 self._disturbance.act(0)
             self.harness.progress.step(Step.CALLING)
@@ -195,7 +210,9 @@ class LongAction(Action):
         buffers.check()
         self.harness.drain()
         self.harness.progress.step(Step.MEETING)
-        return self.harness.world.combine(time.perf_counter() - began, max)
+        took = time.perf_counter() - began
+        busy = min(took, time.process_time() - busy_before) if self._waits_are_free else took
+        return self.harness.world.combine((took, busy), _greatest)
 
     def _say_how_far(self, done: int) -> None:
         if done >= WRAP:

@@ -1,6 +1,5 @@
 """Twins in shared memory of the example's one-shot AllReduce and of its bugs, so that no GPU is needed."""
 
-import os
 import time
 from contextlib import contextmanager
 
@@ -11,7 +10,7 @@ from mpharness import Backend, Contract, Unsupported
 
 MOST = 1 << 20
 """A call has at most so many elements."""
-SPIN_SECONDS = 20
+WAITING_SECONDS, SPINNING_SECONDS = 20, 20e-6
 
 
 class Shared:
@@ -27,10 +26,12 @@ class Shared:
         self.calls = self.count_before = 0
 
 
-def wait_until(ready, seconds=SPIN_SECONDS):
-    deadline = time.monotonic() + seconds
-    while not ready() and time.monotonic() < deadline:
-        os.sched_yield()
+def wait_until(ready, seconds=WAITING_SECONDS):
+    """Spin for a moment, and then sleep. To yield would give a busy machine's other work a whole turn."""
+    began = time.monotonic()
+    while not ready() and (waited := time.monotonic() - began) < seconds:
+        if waited > SPINNING_SECONDS:
+            time.sleep(1e-6)
 
 
 def add(call, terms):
