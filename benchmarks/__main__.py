@@ -2,7 +2,7 @@
 
 import argparse
 
-from benchmarks import bandwidth, beside_nccl_tests, costs, features, interfaces, oracle_scaling
+from benchmarks import bandwidth, beside_nccl_tests, costs, features, interfaces, oracle_scaling, races
 
 BENCHMARKS = {
     "sweep": beside_nccl_tests.sweep,
@@ -17,6 +17,7 @@ BENCHMARKS = {
     "interfaces": lambda args: interfaces.main(),
     "suites": features.suites,
     "jobs": features.jobs,
+    "races": races.races,
 }
 
 parser = argparse.ArgumentParser("python -m benchmarks")
