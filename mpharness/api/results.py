@@ -61,6 +61,8 @@ class Result:
     strict: bool = False
     programs: tuple[Shrunk, ...] = ()
     """These are the programs of the suite `races` that failed, as they were shrunk."""
+    remarks: tuple[str, ...] = ()
+    """They say why the races could not freeze a rank, if so."""
 
     @cached_property
     def findings(self) -> tuple[Finding, ...]:
@@ -101,7 +103,7 @@ class Result:
             empty = "no case that ran had an element that could be wrong"
             reasons = dict.fromkeys(case.reason or empty for case in self.cases)
             lines.append(f"Nothing was checked: {listed(reasons, _SHOWN) or 'no case was selected'}.")
-        return "\n".join(lines)
+        return "\n".join([*lines, *self.remarks])
 
     def _cause_lines(self) -> Iterator[str]:
         from mpharness.report.summary import cause_lines

@@ -12,8 +12,10 @@ from mpharness.api.selection import Request
 from mpharness.run.batch import Item
 from mpharness.run.harness import Harness, make_palettes
 from mpharness.run.plan import RunPlan
+from mpharness.run.races.disturbers import remarks_on_freezing
 from mpharness.run.runner import run_cases
 from mpharness.spec.errors import UsageError
+from mpharness.spec.programs import freezes
 from mpharness.spec.records import Cases, Record
 from mpharness.spec.settings import needs_fresh_processes
 
@@ -72,7 +74,10 @@ def run(
         harness.main.put_settings_back(harness)
         if empty_counts:
             records = [replace(each, empty=0) if isinstance(each, Cases) else each for each in records]
-        return result_of(records, (item.case for item in to_report), replay)
+        result = result_of(records, (item.case for item in to_report), replay)
+    if any(freezes(each.case) for each in result.cases if each.status in ("passed", "failed")):
+        return replace(result, remarks=tuple(remarks_on_freezing(harness)))
+    return result
 
 
 @contextmanager

@@ -6,7 +6,7 @@ from dataclasses import replace
 from mpharness.run.batch import will_run
 from mpharness.run.harness import Harness
 from mpharness.run.plan import RunPlan, expected_patterns
-from mpharness.run.races.disturbers import why_no_freezing
+from mpharness.run.races.disturbers import remarks_on_freezing
 from mpharness.run.runner import run_cases
 from mpharness.run.soak import Soak
 from mpharness.spec.records import Cases, Expected, Record
@@ -20,9 +20,8 @@ def check(harness: Harness, afterwards: Callable[[Harness], Iterable[Record]] | 
     options = harness.options
     expected = Expected(patterns=expected_patterns(harness)) if options.expect_files else None
     plan = RunPlan(harness, options.selection)
-    start = harness.start(
-        "check", plan.total + plan.deferred, [*plan.remarks, *_remarks_on_freezing(harness, plan)]
-    )
+    unfrozen = remarks_on_freezing(harness) if plan.freezes else []
+    start = harness.start("check", plan.total + plan.deferred, [*plan.remarks, *unfrozen])
     yield replace(start, deferred=plan.deferred, start_ups=tuple(plan.start_ups))
     score = Score()
     score.add(start)
@@ -64,14 +63,6 @@ def check(harness: Harness, afterwards: Callable[[Harness], Iterable[Record]] | 
             yield record
         if score.failed and options.stop_at_failure:
             return
-
-
-def _remarks_on_freezing(harness: Harness, plan: RunPlan) -> list[str]:
-    if not plan.freezes:
-        return []
-    reasons = harness.world.union([why_no_freezing(harness) or ""])
-    which = "not every rank" if "" in reasons else "no rank"
-    return [f"{which} is frozen in the races, since {reason}" for reason in sorted(reasons) if reason]
 
 
 def _share_of_soak(harness: Harness, plan: RunPlan) -> float:

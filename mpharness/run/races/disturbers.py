@@ -28,6 +28,13 @@ def why_no_freezing(harness: Harness) -> str | None:
     return "that needs CUDA" if _on_rocm() else None
 
 
+def remarks_on_freezing(harness: Harness) -> list[str]:
+    """Return a sentence for each reason why some ranks cannot be frozen. All processes call this together."""
+    reasons = harness.world.union([why_no_freezing(harness) or ""])
+    which = "not every rank" if "" in reasons else "no rank"
+    return [f"{which} is frozen in the races, since {reason}" for reason in sorted(reasons) if reason]
+
+
 def _on_rocm() -> bool:
     from cupy.cuda import runtime
 

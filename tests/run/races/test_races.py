@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from tests.jobs import harness, mpi, run
-from tests.run.races import host_bugs
+from tests.run.races import host_bugs, mailboxes
 from tests.shims.planted import replay
 
 OWN = "allreduce-sum-float32-16-outofplace-races"
@@ -16,6 +16,10 @@ OWN = "allreduce-sum-float32-16-outofplace-races"
 
 def on(backend, *args, **how):
     return harness("--backend", f"tests.run.races.host_bugs:{backend}", *args, **how)
+
+
+def in_c(backend, *args):
+    return harness("--backend", f"tests.run.races.mailboxes:{backend}", *args)
 
 
 def steps_in(case_id):
@@ -68,7 +72,7 @@ def test_shrinking_starts_from_a_program_that_needs_no_earlier_case():
 
 
 def test_a_counter_of_16_bits_wraps_in_a_long_repeat():
-    job = on("ShortCounter", "--case", f"{OWN}:lag1:x200000", "--soak", "100", "-x")
+    job = in_c("ShortCounter", "--case", f"{OWN}:lag1:x200000", "--soak", "100", "-x")
     assert job.code == 1, job.output
     assert "step 2, from its call" in job.report["findings"][0]["message"]
     assert job.report["calls"] > 65_536
@@ -79,6 +83,21 @@ def test_a_counter_of_16_bits_wraps_in_a_long_repeat():
 @pytest.mark.parametrize("bug", host_bugs.BUGS)
 def test_the_plain_run_finds_each_bug(bug):
     assert on(bug, "-x").code == 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("backend", [*mailboxes.BUGS, *mailboxes.CORRECT])
+def test_the_plain_run_tells_faulty_twins_in_c_from_correct_ones(backend):
+    job = in_c(backend, "-x")
+    assert job.code == (backend in mailboxes.BUGS), job.output
+
+
+def test_stale_data_that_equals_a_later_flag_is_found_and_shrunk():
+    job = in_c("TrailingFlag", "--suite", "races", "-x")
+    assert job.code == 1, job.output
+    found = job.report["findings"][0]
+    assert "-counter-races:" in found["smallest"]
+    assert steps_in(found["smallest"]) <= 5, job.output
 
 
 @pytest.mark.parametrize("backend", host_bugs.CORRECT)
@@ -144,6 +163,21 @@ def test_the_header_says_when_no_rank_can_be_frozen():
     )
     assert job.code == 0, job.output
     assert "no rank is frozen in the races, since one process owns all ranks" in job.report["remarks"]
+
+
+def test_a_result_says_when_a_rank_could_not_be_frozen():
+    program = f"""
+import signal, mpharness
+with mpharness.open_session(backend="mpi") as session:
+    assert session.run(["{OWN}:freeze1:call"]).remarks == ()
+    if session.process == 1:
+        signal.signal(signal.SIGCONT, print)
+    assert session.run(["{OWN}:late1:call"]).remarks == ()
+    print(session.run(["{OWN}:freeze1:call"]))
+"""
+    job = run(mpi().command(2, "-c", program))
+    assert job.code == 0, job.output
+    assert job.output.count("not every rank is frozen in the races, since the program handles SIGCONT") == 2
 
 
 def test_a_frozen_process_stops_and_goes_on_by_itself():
