@@ -3,6 +3,7 @@
 import argparse
 
 from benchmarks import bandwidth, beside_nccl_tests, costs, features, interfaces, oracle_scaling, races
+from mpharness.system.gpus import has_gpu
 
 BENCHMARKS = {
     "sweep": beside_nccl_tests.sweep,
@@ -30,7 +31,9 @@ args = parser.parse_args()
 if unknown := set(args.names) - set(BENCHMARKS):
     parser.error(f"no benchmark {unknown.pop()}")
 for name in args.names or BENCHMARKS:
-    if name in ("sweep", "agreement") and not args.nccl_tests:
+    if name == "sweep" and not has_gpu():
+        print("\nsweep: left out without a GPU")
+    elif name == "agreement" and not args.nccl_tests:
         print(f"\n{name}: left out without --nccl-tests")
     else:
         BENCHMARKS[name](args)

@@ -1,6 +1,7 @@
 """The same sweep, and the same timings, by mpharness and by nccl-tests' binaries on one GPU."""
 
 import os
+import sys
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
@@ -43,34 +44,41 @@ def rows_of(run):
 
 
 def sweep(args):
-    rows = [("processes", "checks", "nccl-tests", "checks", "mpharness", "ratio", "cold cache", "ratio")]
-    for processes in (2, 8):
-        with sharing(args) as env:
-            once = ("-n", "1", "-w", "0", "-c", "1")
-            runs = [theirs(args, env, processes, name, *SWEEP, *once) for name in COLLECTIVES]
-        total, checks = sum(run.seconds for run in runs), sum(2 * len(rows_of(run)) for run in runs)
-        words = ("--collective", ",".join(COLLECTIVES), *SWEEP)
-        with tempfile.TemporaryDirectory() as folder:
-            empty = {"CUPY_CACHE_DIR": f"{folder}/cupy", "CUDA_CACHE_PATH": f"{folder}/cuda"}
-            cold, *warm = (harness(args, processes, *words, env=empty) for _ in range(4))
-        ours, passed = median(run.seconds for run in warm), cold.report["counts"]["passed"]
-        rows.append(
-            (processes, checks, total, passed, ours, total / ours, cold.seconds, total / cold.seconds)
-        )
-    show("The sweep, in seconds of wall time", *rows)
+    """All run under one daemon that is already up. Without --nccl-tests, its columns are left out."""
+    words = ("--collective", ",".join(COLLECTIVES), *SWEEP)
+    bare = [sys.executable, Path(__file__).with_name("bare_nccl.py"), args.library or "libnccl.so.2"]
+    rows, ratios = [("processes", "checks", "mpharness", "bare", "more", "cold cache")], []
+    with sharing(args) as env:
+        for processes in (2, 8):
+            timed(launch_command(processes, bare), env)  # The daemon starts its server for the first client.
+            with tempfile.TemporaryDirectory() as folder:
+                own = env | {"CUPY_CACHE_DIR": f"{folder}/cupy", "CUDA_CACHE_PATH": f"{folder}/cuda"}
+                cold, ours, bares = harness(args, processes, *words, env=own), [], []
+                for _ in range(3):
+                    ours.append(harness(args, processes, *words, env=own).seconds)
+                    bares.append(timed(launch_command(processes, bare), own).seconds)
+            warm, least = median(ours), median(bares)
+            rows.append((processes, cold.report["counts"]["passed"], warm, least, warm - least, cold.seconds))
+            if args.nccl_tests:
+                once = ("-n", "1", "-w", "0", "-c", "1")
+                runs = [theirs(args, env, processes, name, *SWEEP, *once) for name in COLLECTIVES]
+                total, checks = sum(run.seconds for run in runs), sum(2 * len(rows_of(run)) for run in runs)
+                ratios.append((processes, checks, total, total / warm, total / cold.seconds))
+    show("The sweep beside a program that only starts and ends NCCL, in seconds of wall time", *rows)
+    if ratios:
+        show("nccl-tests", ("processes", "checks", "seconds", "ratio", "to the cold cache"), *ratios)
 
 
 def agreement(args):
     words = ("-b", "8", "-e", "256M", "-f", "2", "-n", "50", "-w", "5")
     with sharing(args) as env:
         reference = [rows_of(theirs(args, env, 2, "all_reduce", *words)) for _ in range(3)]
-    ours = [rows_of(harness(args, 2, "bench", *words)) for _ in range(3)]
+        ours = [rows_of(harness(args, 2, "bench", *words, env=env)) for _ in range(3)]
     rows = [("bytes", "nccl-tests", "mpharness", "%", "in place", "mpharness", "%")]
     for line, (size, *_) in enumerate(reference[0]):
-        if int(size) in (8, 1024, 65536) or int(size) >= 1 << 20:
-            row = [size]
-            for column in (5, 9):
-                due, got = (median(float(run[line][column]) for run in runs) for runs in (reference, ours))
-                row += [due, got, 100 * (got / due - 1)]
-            rows.append(row)
+        row = [size]
+        for column in (5, 9):
+            due, got = (median(float(run[line][column]) for run in runs) for runs in (reference, ours))
+            row += [due, got, 100 * (got / due - 1)]
+        rows.append(row)
     show("AllReduce at 2 processes, in microseconds", *rows)

@@ -48,11 +48,12 @@ def alone(*words):
 
 
 def harness(args, processes, *words, env=None):
-    """Under mpirun, on the GPU with --mps if there is one."""
+    """Under mpirun, on the GPU if there is one, with --mps unless `env` leads to a daemon."""
     library = ["--library", args.library] if args.library else []
+    private = has_gpu() and "CUDA_MPS_PIPE_DIRECTORY" not in (env or {})
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "report.json")
-        words = [sys.executable, "-m", "mpharness", *words, *library, *["--mps"] * has_gpu(), "--json", path]
+        words = [sys.executable, "-m", "mpharness", *words, *library, *["--mps"] * private, "--json", path]
         run = timed(launch_command(processes, words), env)
         return run._replace(report=json.loads(path.read_text()))
 

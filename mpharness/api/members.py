@@ -92,16 +92,19 @@ def current_gpu(world: "World") -> "GpuAssignment":
     import torch
 
     from mpharness.run.devices import GpuAssignment
+    from mpharness.system.gpus import finds_mps_daemon
 
     device = torch.cuda.current_device()
     gpu = torch.cuda.get_device_properties(device)
     uuid = f"GPU-{getattr(gpu, 'uuid', device)}"  # torch 2.4 does not tell it.
     ranks_per_gpu = world.combine(max(Counter(world.on_node(uuid)).values()), max)
     models = world.count([(gpu.name, uuid)])
+    under_users_mps = world.combine(finds_mps_daemon(), any)
     return GpuAssignment(
         numbers=(device,),
         labels=(f"{device} ({gpu.name}, {uuid[:12]})",),
         ranks_per_gpu=ranks_per_gpu,
         hardware=", ".join(f"{count} x {name}" for name, count in models.most_common()),
-        taking_turns=ranks_per_gpu > 1,
+        taking_turns=ranks_per_gpu > 1 and not under_users_mps,
+        under_users_mps=under_users_mps,
     )

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from mpharness.spec.errors import UsageError
 from mpharness.spec.options import Options
 from mpharness.system import libcuda
-from mpharness.system.gpus import has_amd_gpu, has_gpu, has_rocm, rocm_path, visible_gpus
+from mpharness.system.gpus import finds_mps_daemon, has_amd_gpu, has_gpu, has_rocm, rocm_path, visible_gpus
 from mpharness.system.nvml import Gpu, NvmlError, read_driver
 from mpharness.system.wheels import ROCM_CUPY
 from mpharness.watchdog.progress import Progress
@@ -30,7 +30,9 @@ class GpuAssignment(NamedTuple):
     under_mps: bool = False
     """Whether processes share a GPU under our private MPS daemon, anywhere in the job."""
     taking_turns: bool = False
-    """Whether processes share a GPU without it, anywhere in the job."""
+    """Whether processes share a GPU without MPS, anywhere in the job."""
+    under_users_mps: bool = False
+    """Whether any process runs under an MPS daemon that was there before the job."""
 
 
 def backend_name(world: World, options: Options) -> str:
@@ -61,12 +63,16 @@ def choose_devices(world: World, progress: Progress, options: Options) -> GpuAss
 
     ranks_per_gpu = world.combine(placement.ranks_per_gpu, max)
     shared_anywhere = world.combine(processes_share, any)
-    under_mps, taking_turns = shared_anywhere and options.mps, shared_anywhere and not options.mps
+    under_mps = shared_anywhere and options.mps
+    under_users_mps = not under_mps and world.combine(finds_mps_daemon(), any)
+    taking_turns = shared_anywhere and not (under_mps or under_users_mps)
     remarks = []
     if ranks_per_gpu > 1:
         remark = f"up to {ranks_per_gpu} ranks share a GPU"
         if under_mps:
             remark += " under a private MPS daemon"
+        elif under_users_mps:
+            remark += " under the MPS daemon that was already running"
         elif taking_turns:
             remark += "; processes take turns on it, so --mps is far quicker"
         remarks.append(remark)
@@ -78,6 +84,7 @@ def choose_devices(world: World, progress: Progress, options: Options) -> GpuAss
         tuple(remarks),
         under_mps,
         taking_turns,
+        under_users_mps,
     )
 
 

@@ -78,6 +78,13 @@ def survey() -> dict[str, Any]:
     }
 
 
+def finds_mps_daemon() -> bool:
+    """Return whether CUDA will find an MPS daemon, whose control socket lies in a folder that both know."""
+    return os.path.exists(
+        os.path.join(os.environ.get("CUDA_MPS_PIPE_DIRECTORY", "/tmp/nvidia-mps"), "control")
+    )
+
+
 def has_gpu() -> bool:
     """Return whether an NVIDIA GPU is visible.
 

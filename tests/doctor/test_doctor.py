@@ -10,16 +10,17 @@ import venv
 import psutil
 import pytest
 
-from tests.jobs import ROOT, Job, mpi, run, without_mpi
+from tests.jobs import Job, mpi, run, without_mpi
 from tests.watchdog.sandbox import namespaces
 
 
 def doctor(folder, *args, env=None, python=sys.executable, limits=None, **modules):
     for name, source in modules.items():
         (folder / f"{name}.py").write_text(source)
+    inherited = mpi().environment()["PYTHONPATH"]
     done = subprocess.run(
         [python, "-m", "mpharness", "doctor", *map(str, args), "--json"],
-        env=mpi().environment({"PYTHONPATH": f"{folder}:{ROOT}", **(env or {})}),
+        env=mpi().environment({"PYTHONPATH": f"{folder}:{inherited}", **(env or {})}),
         capture_output=True,
         text=True,
         timeout=200,

@@ -14,7 +14,7 @@ from mpharness.spec.scenarios import SCENARIOS
 from tests.jobs import harness
 from tests.shims.planted import FAULTS, NCCL_ONLY, Planted, expected_findings, replay
 
-SIDE_BY_SIDE = 3
+SIDE_BY_SIDE = max(2, min(8, os.cpu_count() // 2))
 CONTROL = Planted("(none)", kind="pass")
 
 

@@ -23,6 +23,8 @@ def why_no_freezing(harness: Harness) -> str | None:
         return why_unfreezable()
     if harness.devices.under_mps:
         return "they run under MPS. With `mpharness --np`, other processes would do that"
+    if harness.devices.under_users_mps:
+        return "they run under an MPS daemon that was already running"
     if harness.world.processes == 1 and len(set(harness.devices.numbers)) == 1:
         return "all ranks share one process and one GPU"
     return "that needs CUDA" if _on_rocm() else None
