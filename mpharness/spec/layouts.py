@@ -109,12 +109,14 @@ class LayoutKind(NamedTuple):
     """Where there are displacements, there is a gap before each part."""
     shuffled: bool = False
     """Where there are displacements, the parts lie out of order."""
+    negative: bool = False
+    """Where there are displacements, the pointer lies in the middle, so that some of them are below 0."""
     placed_by_type: bool = False
     """Where each part has a type, that holds its place, and all displacements are 0."""
     absolute: bool = False
     """The types hold the addresses, and the pointer is MPI_BOTTOM."""
     freed: bool = False
-    """The types are freed as soon as a non-blocking call has returned, while its request needs them."""
+    """The types and the op are freed once a non-blocking call has returned, while its request needs them."""
     empty: Literal["", "root", "others"] = ""
     """These ranks describe nothing as some items of an empty type, and the rest as no items."""
     null: bool = False
@@ -134,7 +136,7 @@ class LayoutKind(NamedTuple):
         """Return why MPI does not allow it in this collective, or why it would change nothing there."""
         if collective.point_to_point or collective.synchronizes:
             return f"{collective.name} has no layouts"
-        if collective.reduces and (self.absolute or self.freed or self.empty == "root"):
+        if collective.reduces and (self.absolute or self.empty == "root"):
             return f"a reduction has no layout {self.name!r}"
         if collective.reduces and (self.derive or self.empty) and not user_op:
             return "MPI's own ops take no derived datatypes"
@@ -164,6 +166,7 @@ LAYOUTS = {
             "absolute", "addresses, on MPI_BOTTOM", _contiguous, gaps=True, placed_by_type=True, absolute=True
         ),
         LayoutKind("freed", "vectors that are freed before the call ends", _strided, freed=True),
+        LayoutKind("negative", "displacements below 0", gaps=True, negative=True),
     )
 }
 
@@ -239,6 +242,8 @@ def _side(
     lengths = [segment.length for segment in segments]
     if collective.ragged and per_rank:
         return _displaced(kind, lengths, turn, empty)
+    if kind.null and collective.neighborhood and call.elements and not segments:
+        kind = PACKED  # A rank with no neighbors must still give the count that all others give.
     count = lengths[0] if lengths else 0 if kind.null else call.elements
     item, elements = _type_of(kind, count, sum(lengths), turn, empty=empty)
     return _in_order(kind, segments, item, elements, count)
@@ -293,9 +298,9 @@ def _displaced(kind: LayoutKind, lengths: Sequence[int], turn: int, empty: bool)
         places[part] = end + kind.gaps
         end = places[part] + lengths[part] // elements
     item, elements = _type_of(kind, common, end * elements, turn, empty=empty)
-    extent = item.extent
+    extent, middle = item.extent, (end + 2) // 2 if kind.negative else 0
     parts = [
-        BufferPart(_items(length, elements), place * extent, item)
+        BufferPart(_items(length, elements), (place - middle) * extent, item)
         for length, place in zip(lengths, places, strict=True)
     ]
     return _measured(kind, parts, 0, item)
@@ -313,7 +318,9 @@ def _each_with_its_type(kind: LayoutKind, segments: Sequence[Segment], turn: int
         if kind.placed_by_type:
             item, start = item._replace(shift=item.shift + start), 0
         parts[part] = BufferPart(items, start, item)
-    return _measured(kind, [parts[part] for part in range(len(segments))], 0, PREDEFINED)
+    middle = (end + 2) // 2 if kind.negative else 0
+    in_order = [part._replace(start=part.start - middle) for _, part in sorted(parts.items())]
+    return _measured(kind, in_order, 0, PREDEFINED)
 
 
 def _measured(kind: LayoutKind, parts: Sequence[BufferPart], items: int, item: TypeMap) -> Arrangement:

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeVar
 
 from mpharness.spec.cases import PLAIN, Case
 from mpharness.spec.collectives import COLLECTIVES, PARTS
-from mpharness.spec.dtypes import DTYPES
+from mpharness.spec.dtypes import DTYPES, NumberKind
 from mpharness.spec.layouts import LAYOUTS, PACKED, LayoutKind
 from mpharness.spec.ops import OPS
 from mpharness.spec.scenarios import FORMS, SCENARIOS
@@ -21,11 +21,14 @@ _SMALL = (1, 2, 3, 6, 7, 12, 18, 25)
 _MIDDLE = (108, 527, 1026, 2304, 4099, 9000)
 """With elements of 1 to 8 bytes, they lie on both sides of where libraries stop sending eagerly."""
 _LARGE = Size(600 << 10)
+_ONE_ITEM = 40_000
+"""A reduction of so many elements has one item, which is longer than a library's segments."""
 _MOST_BYTES = 1 << 20
 """A default count is cut down so that no packed buffer is larger."""
 _DTYPES = ("int32", "float64", "uint8", "int16")
 _OPS = ("sum", "max")
 _WITH_ZEROS = ("own", "others", "upward", "downward", "sparse")
+_EACH_WAY = ("upward", "downward", "uneven")
 _STARTS = 2
 """How often a persistent call is started."""
 _MOST_LATE = 8
@@ -58,9 +61,9 @@ def cases(axes: Axes) -> Iterator[Case]:
 
 def _in_other_suites(case: Case, axes: Axes) -> bool:
     """Return whether other suites have cases like this one, and so might have this very one."""
-    if case.parts or case.layout or case.topology or case.ranks or case.scenario == "immediate":
+    if case.parts or case.layout or case.topology or case.ranks or case.scenario != PLAIN:
         return False
-    return (case.scenario == PLAIN and _swept(axes)) or not case.opts_in
+    return _swept(axes) or not case.opts_in
 
 
 def _swept(axes: Axes) -> bool:
@@ -113,6 +116,12 @@ class _Variant(NamedTuple):
     parts: Sequence[str] = ("", *PARTS)
     topology: str | None = None
     fewer_ranks: bool = False
+    one_rank: bool = False
+    last_root: bool = False
+    each_way: str = ""
+    """The parts that give each direction between two groups a count of its own."""
+    calls: Sequence[tuple[str | None, str]] = ()
+    """The pairs of an op and a dtype, in place of the layout's usual ones."""
 
 
 class _Crosser:
@@ -133,6 +142,7 @@ class _Crosser:
         for kind in (PACKED, *(LAYOUTS[each] for each in contract.layouts)):
             if pairs := self._ops_and_dtypes(kind):
                 self._calls[kind] = pairs
+        self._derived = tuple(kind for kind in self._calls if kind.derive and not kind.freed)
 
     def within_one_group(self, form: str) -> Iterator[Case]:
         """Yield the cases on intracommunicators."""
@@ -146,8 +156,41 @@ class _Crosser:
                 for variant in self._variants(kind):
                     yield from self._cases(form, placement, kind, variant)
             if self._calls:
-                kind = self._deal(tuple(self._calls))
+                kind = self._deal(self._derived or tuple(self._calls))
                 yield from self._cases(form, placement, kind, _Variant((_LARGE,), ("uneven", "equal")))
+            if not self._light:
+                for name, variant in self._corners():
+                    if (kind := LAYOUTS.get(name, PACKED)) in self._calls:
+                        yield from self._cases(form, placement, kind, variant)
+
+    def _corners(self) -> Iterator[tuple[str, _Variant]]:
+        """Yield the layouts and variants for which libraries have special code, so none is left to chance."""
+        collective, selection, full = self._collective, self._axes.selection, ("uneven", "equal")
+        if self._axes.size > 1 and "split" in self._axes.contract.features:
+            yield self._deal(("", "null")), _Variant((0,), ("",), one_rank=True)
+            yield "gaps", _Variant(_SMALL, full, one_rank=True)
+        yield "gaps", _Variant(_SMALL, ("others",))
+        yield "", _Variant((_LARGE,), full, last_root=True)
+        if collective.rooted:
+            yield "", _Variant(_MIDDLE[2:4], full, last_root=True)
+        if collective.neighborhood and "oneway" in self._graphs:
+            yield "null", _Variant(_SMALL if collective.ragged else (0,), full, "oneway")
+        if selection.ops or selection.dtypes:
+            return
+        if collective.reduces:
+            yield "contiguous", _Variant((_ONE_ITEM,), ("equal",))
+            if ordered := [call for call in self._calls.get(PACKED, ()) if not OPS[call[0] or ""].commutes]:
+                yield from (("", _Variant(counts, full, calls=ordered)) for counts in (_SMALL, _MIDDLE[3:]))
+        for kinds in (("pair",), ("complex", "extended")):
+            if calls := self._with_dtypes_of(kinds):
+                yield "", _Variant((*_SMALL[2:], *_MIDDLE[:4]), full, calls=calls)
+
+    def _with_dtypes_of(self, kinds: Sequence[NumberKind]) -> Sequence[tuple[str | None, str]]:
+        """Return the pairs of an op and a dtype of these kinds, whose elements have parts or padding."""
+        axes = self._axes
+        ops = [op for op in axes.ops if not OPS[op].scales] if self._collective.reduces else [None]
+        dtypes = [name for name in axes.dtypes if DTYPES[name].kind in kinds]
+        return tuple(pair for pair in product(ops, dtypes) if axes.contract.combines(*pair))
 
     def between_two_groups(self, form: str) -> Iterator[Case]:
         """Yield the cases on intercommunicators. A broadcast's one buffer counts as in place."""
@@ -162,8 +205,11 @@ class _Crosser:
             if collective.synchronizes:
                 yield from self._barriers(form, topology)
             elif PACKED in self._calls:
-                for counts in (_SMALL, _SMALL, _MIDDLE, (0, _LARGE)):
+                for counts in (_SMALL, (0,), _MIDDLE, (*_SMALL[:2], _LARGE)):
                     yield from self._cases(form, placement, PACKED, _Variant(counts, topology=topology))
+                for parts in _EACH_WAY if collective.has_count_each_way else ():
+                    variant = _Variant((*_SMALL[2:], *_MIDDLE[:2]), topology=topology, each_way=parts)
+                    yield from self._cases(form, placement, PACKED, variant)
         for kind in self._calls:
             if kind is not PACKED:
                 some = (0, 0, 3) if kind.about_nothing else (*_SMALL, *_MIDDLE[:4])
@@ -216,12 +262,13 @@ class _Crosser:
             return
         topology = variant.topology or (self._deal(self._graphs) if collective.neighborhood else "")
         ranks = self._fewer_ranks(2 if topology in self._inter else 1) if variant.fewer_ranks else 0
-        parts = self._deal(tuple(variant.parts)) if collective.ragged else ""
-        pairs = self._calls[kind]
+        ranks = 1 if variant.one_rank else ranks
+        parts = self._deal(tuple(variant.parts)) if collective.ragged else variant.each_way
+        pairs = tuple(variant.calls or self._calls[kind])
         for (op, dtype), count, root, offset, data in product(
             pairs if selection.ops or selection.dtypes else (self._deal(pairs),),
             axes.named_counts or (self._deal(variant.counts),),
-            self._roots(ranks or axes.size),
+            self._roots(ranks or axes.size, last=variant.last_root),
             selection.offsets or (self._deal((0, 0, 0, 1)),),
             selection.data or ("exact",),
         ):
@@ -262,10 +309,12 @@ class _Crosser:
         named = self._axes.selection.roots
         return range(size) if named == "all" else [root for root in named if root < size]
 
-    def _roots(self, size: int) -> Sequence[int]:
+    def _roots(self, size: int, *, last: bool = False) -> Sequence[int]:
         if not self._collective.rooted:
             return (0,)
-        return self._named_roots(size) if self._axes.selection.roots else (self._deal(range(size)),)
+        if self._axes.selection.roots:
+            return self._named_roots(size)
+        return (size - 1 if last else self._deal(range(size)),)
 
     def _fewer_ranks(self, least: int) -> int:
         """Return the next size below the job's, or 0 if there is none."""
