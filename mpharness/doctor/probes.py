@@ -54,9 +54,9 @@ def mpi_library() -> dict[str, str]:
 
 def mpi_world() -> int:
     """Return how many processes this one can reach."""
-    from mpi4py import MPI
+    from mpharness.system.libmpi import import_mpi
 
-    return len(MPI.COMM_WORLD.allgather(None))
+    return len(import_mpi().COMM_WORLD.allgather(None))
 
 
 def store_world() -> int:

@@ -15,6 +15,14 @@ MpiFamily = Literal["openmpi", "mpich"]
 
 _OPEN_MPI_FILE = re.compile(r"libmpi\.so\.[2-9]0\b|libmpi_ibm\.")
 _ANSWER_SECONDS = 60.0
+_ASK = """
+from mpharness.system.libmpi import import_mpi
+import mpi4py, runpy
+mpi4py.rc(initialize=False, finalize=False)
+import_mpi()
+runpy.run_module("mpi4py", run_name="__main__")
+"""
+"""It is `python -m mpi4py`, on the library that a rank would load."""
 
 
 class MpiLibrary(NamedTuple):
@@ -49,7 +57,7 @@ def _environments_own() -> Path | None:
 
 
 def _reported_by_mpi4py() -> Path:
-    ended = run_child([sys.executable, "-m", "mpi4py", "--mpi-library"], timeout=_ANSWER_SECONDS)
+    ended = run_child([sys.executable, "-c", _ASK, "--mpi-library"], timeout=_ANSWER_SECONDS)
     paths = list(filter(os.path.isfile, ended.output.splitlines()))  # The library may print warnings too.
     if ended.code == 0 and paths:
         return Path(paths[-1])

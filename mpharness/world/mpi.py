@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from mpharness.spec.errors import UsageError
 from mpharness.system.ipc import shared_memory_room
 from mpharness.system.launched import launched, refuse_foreign_launch
-from mpharness.system.libmpi import MissingMpi, load_failure
+from mpharness.system.libmpi import MissingMpi, import_mpi, load_failure
 from mpharness.system.procfs import file_of
 from mpharness.world.transport import poll_until
 
@@ -28,9 +28,7 @@ _SMALL_SHM = 512 << 20
 
 
 def _mpi() -> Any:
-    from mpi4py import MPI
-
-    return MPI
+    return import_mpi()
 
 
 def start_mpi() -> Communicator:

@@ -44,9 +44,27 @@ def test_srun_serves_inside_an_allocation(lone_library, monkeypatch):
     assert (command[0], command[-4:]) == (str(lone_library / "srun"), ["--mpi=pmix", "-n", "2", "x"])
 
 
-def test_a_library_of_another_name_gets_the_link_that_it_needs(tmp_path):
-    """MVAPICH's is libmpi.so.0. This stand-in lacks all but what mpi4py asks before it imports its module."""
-    source = tmp_path / "mvapich.c"
+@pytest.mark.parametrize("named", [True, False])
+def test_a_library_of_another_name_runs_with_no_link(tmp_path, named):
+    """MVAPICH's is libmpi.so.0. This is MPICH's with that name, for a Python that has no MPICH."""
+    prefix = Path(mpi().mpirun).parent.parent
+    (tmp_path / "lib").mkdir()
+    for folder in ("bin", "lib/mpich"):
+        (tmp_path / folder).symlink_to(prefix / folder)
+    library = tmp_path / "lib/libmpi.so.0"
+    library.write_bytes(
+        (prefix / "lib/libmpi.so.12").read_bytes().replace(b"libmpi.so.12\0", b"libmpi.so.0\0\0")
+    )
+    chosen = {"MPI4PY_LIBMPI": str(library if named else library.parent)}
+    words = ["--np", "2", "--backend", "mpi", "--case", "allreduce-sum-int32-7-outofplace", "-v"]
+    job = run([mpi("openmpi").python, "-m", "mpharness", *words], mpi("openmpi").environment(chosen))
+    assert job.code == 0, job.output
+    assert str(library) in job.output
+
+
+def test_a_library_of_another_name_must_have_mpichs_interface(tmp_path):
+    """This stand-in lacks all but what mpi4py asks before it imports its module."""
+    source = tmp_path / "other.c"
     source.write_text("int MPI_Get_version(void) { return 0; }")
     library = compile_c(source, tmp_path).rename(tmp_path / "libmpi.so.0")
     other = mpi("openmpi")
@@ -54,4 +72,4 @@ def test_a_library_of_another_name_gets_the_link_that_it_needs(tmp_path):
         [other.python, "-m", "mpharness", "--np", "2"], other.environment({"MPI4PY_LIBMPI": str(library)})
     )
     assert job.code == 2
-    assert f"`ln -s {library} {Path(other.python).parent.parent}/lib/libmpi.so.12`" in job.output
+    assert f"{library} does not load in its place" in job.output
