@@ -34,19 +34,14 @@ _MISPLACES_DERIVED_TYPES = re.compile(
 )
 
 
-def is_embedded() -> bool:
-    """Return whether the loaded library is the release that has these bugs."""
-    return MPI.get_vendor() == ("MPICH", (5, 0, 2))
-
-
 def bugs_to_skip(selection: Selection | None) -> Callable[[Case, int], str | None] | None:
     """Return the `known_bug` of the MPI backend's contract, for a run of this selection."""
-    if not is_embedded() or (selection and selection.cases):
+    if MPI.get_vendor() != ("MPICH", (5, 0, 2)) or (selection and selection.cases):
         return None
-    return _known_bug_of_algorithm if selection and "algorithms" in selection.suites else known_bug
+    return _known_bug_of_algorithm if selection and "algorithms" in selection.suites else _known_bug
 
 
-def known_bug(call: Case, size: int) -> str | None:
+def _known_bug(call: Case, size: int) -> str | None:
     """Return the reason to skip a call in a job of `size` ranks, if it meets one of the bugs."""
     return _reason(_bug(call, call.ranks or size))
 
@@ -61,7 +56,7 @@ def _known_bug_of_algorithm(call: Case, size: int) -> str | None:
             call = call._replace(scenario="immediate")
         elif bug := _bug_under(f"{name}={value}", call, call.ranks or size):
             return _reason(bug)
-    return known_bug(call, size)
+    return _known_bug(call, size)
 
 
 def _reason(bug: str | None) -> str | None:

@@ -20,8 +20,6 @@ from mpharness.backends.mpi.algorithms.common import (
     own_choices,
     varied,
 )
-from mpharness.backends.mpi.algorithms.embedded import known_bug_under_settings
-from mpharness.backends.mpi.embedded import is_embedded
 from mpharness.backends.mpi.variables import ControlVariable
 from mpharness.spec.cases import Case, Settings
 from mpharness.spec.errors import LibraryError
@@ -86,8 +84,6 @@ class MpichTuner(MpiTuner):
         self._writes: list[tuple[ControlVariable, int, int]] = []
         """Each variable that is set around a call, with its values inside and outside."""
         self._declined = ""
-        suites = context.selection.suites if context.selection else ()
-        self._skips_known_bugs = is_embedded() and "algorithms" in suites
 
     def _choices_of(self, variable: ControlVariable) -> dict[str, int]:
         enumerated = variable.name.endswith("_ALGORITHM") or variable.name in (_FALLBACK, _DEVICE)
@@ -159,7 +155,7 @@ class MpichTuner(MpiTuner):
                     return "MPICH's compositions and its algorithm smp need several nodes"
                 if case.op and not OPS[case.op].commutes:
                     return "MPICH's algorithms that work node by node need a commutative op"
-        return known_bug_under_settings(case, self._size) if self._skips_known_bugs else None
+        return None
 
     def apply(self, settings: Settings) -> None:
         self._writes, self.intercepts = [], False
