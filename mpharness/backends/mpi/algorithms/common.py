@@ -2,7 +2,7 @@
 
 import re
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from difflib import get_close_matches
 from functools import cached_property
 from typing import ClassVar
@@ -50,6 +50,14 @@ def varied(algorithm: Algorithm, settings: Mapping[str, object]) -> Algorithm:
     """Return the algorithm under further settings."""
     merged = dict(algorithm.settings) | {name: str(value) for name, value in settings.items()}
     return algorithm._replace(settings=tuple(sorted(merged.items())), variant=True)
+
+
+def with_parameters(algorithm: Algorithm, parameters: Mapping[str, Sequence[object]]) -> Iterator[Algorithm]:
+    """Yield an algorithm under each value of each parameter, and then under all the first values at once."""
+    for name, values in parameters.items():
+        yield from (varied(algorithm, {name: value}) for value in values)
+    if parameters:
+        yield varied(algorithm, {name: values[0] for name, values in parameters.items()})
 
 
 def own_choices(settings: Mapping[str, object], forms: tuple[str, ...]) -> Iterator[Algorithm]:

@@ -19,6 +19,7 @@ from mpharness.backends.mpi.algorithms.common import (
     collective_of,
     own_choices,
     varied,
+    with_parameters,
 )
 from mpharness.backends.mpi.variables import ControlVariable
 from mpharness.spec.cases import Case, Settings
@@ -99,9 +100,8 @@ class MpichTuner(MpiTuner):
                         on_nodes.append(algorithm)
                     elif value not in _NO_ALGORITHMS:
                         yield algorithm
-                        yield from (
-                            () if algorithm.inter else self._with_parameters(match[1], value, algorithm)
-                        )
+                        if not algorithm.inter:
+                            yield from with_parameters(algorithm, self._parameters(match[1], value))
             elif (match := _COMPOSITION.fullmatch(name)) and collective_of(match[1]):
                 numbers = re.findall(r"(?<!\S)([1-9]) ", variable.description)
                 on_nodes += [algorithm_for(match[1], {name: number}) for number in numbers]
@@ -111,9 +111,9 @@ class MpichTuner(MpiTuner):
             for algorithm in (*own_choices(nodes, BLOCKING), *own_choices(nodes, WITH_REQUESTS), *forced):
                 yield algorithm._replace(reverses=_BY_BLOCK in nodes)
 
-    def _with_parameters(self, function: str, value: str, algorithm: Algorithm) -> Iterator[Algorithm]:
-        """Yield an algorithm with an unusual value of each of its parameters, and then of all at once."""
-        start, together = f"MPIR_CVAR_{function}_", {}
+    def _parameters(self, function: str, value: str) -> dict[str, tuple[int | str, ...]]:
+        """Return the variables that an algorithm takes, with unusual values for each."""
+        start, parameters = f"MPIR_CVAR_{function}_", {}
         for name in self.variables:
             if not name.startswith(start) or value.startswith("sched_") or value == "brucks":
                 continue
@@ -121,10 +121,8 @@ class MpichTuner(MpiTuner):
             if _TAKEN_BY.get(word, word.lower()) in value or (word == "RECEXCH" and value.startswith("k_")):
                 for ending, values in _UNUSUAL_VALUES.items():
                     if name.endswith(ending):
-                        together[name] = values[0]
-                        yield from (varied(algorithm, {name: each}) for each in values)
-        if together:
-            yield varied(algorithm, together)
+                        parameters[name] = values
+        return parameters
 
     def _made_up_nodes(self) -> Iterator[dict[str, int]]:
         """Yield two uneven spreads of the ranks: dealt out to the nodes in turn, and in short runs."""

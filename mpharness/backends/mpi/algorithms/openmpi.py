@@ -12,7 +12,7 @@ from mpharness.backends.mpi.algorithms.common import (
     algorithm_for,
     collective_of,
     own_choices,
-    varied,
+    with_parameters,
 )
 from mpharness.backends.mpi.variables import ControlVariable
 from mpharness.spec.cases import Case, Settings
@@ -66,26 +66,22 @@ class OpenMpiTuner(MpiTuner):
                         if match[1] == "adapt":
                             algorithm = algorithm._replace(forms=(*BLOCKING, WITH_REQUESTS[0]))
                         yield algorithm
-                        yield from self._with_parameters(match[1], match[2], label, algorithm)
+                        yield from with_parameters(algorithm, self._parameters(match[1], match[2], label))
         for component, collectives in _WHOLE_COMPONENTS.items():
             if (priority := f"OMPI_MCA_coll_{component}_priority") in self.variables:
                 for algorithm in own_choices({priority: _ABOVE_THE_DEFAULTS}, BLOCKING):
                     if collectives is None or algorithm.collective in collectives:
                         yield algorithm._replace(variant=False)
 
-    def _with_parameters(
-        self, component: str, function: str, label: str, algorithm: Algorithm
-    ) -> Iterator[Algorithm]:
-        """Yield an algorithm with an unusual value of each of its parameters, and then of all at once."""
-        together = {}
-        for ending, (values, takers) in _UNUSUAL_VALUES.items():
-            for middle in ("", "algorithm_"):
-                name = f"OMPI_MCA_coll_{component}_{function}_{middle}{ending}"
-                if name in self.variables and re.search(takers, label):
-                    together[name] = values[0]
-                    yield from (varied(algorithm, {name: value}) for value in values)
-        if together:
-            yield varied(algorithm, together)
+    def _parameters(self, component: str, function: str, label: str) -> dict[str, tuple[int, ...]]:
+        """Return the variables that an algorithm takes, with unusual values for each."""
+        return {
+            name: values
+            for ending, (values, takers) in _UNUSUAL_VALUES.items()
+            for middle in ("", "algorithm_")
+            if (name := f"OMPI_MCA_coll_{component}_{function}_{middle}{ending}") in self.variables
+            and re.search(takers, label)
+        }
 
     def _is_fixed(self, name: str) -> bool:
         return self.variables[name].scope in _FIXED_SCOPES
