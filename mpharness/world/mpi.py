@@ -64,6 +64,8 @@ def _choose_settings() -> None:
     mpi4py.rc(finalize=False)
     if int(os.environ.get("OMPI_COMM_WORLD_LOCAL_SIZE", 1)) > (os.cpu_count() or 1):
         os.environ.setdefault("OMPI_MCA_mpi_yield_when_idle", "1")
+    if int(os.environ.get("MPI_LOCALNRANKS", 1)) > (os.cpu_count() or 1):
+        os.environ.setdefault("MPIR_CVAR_ENABLE_HEAVY_YIELD", "1")  # Without it, MPICH 4 keeps its core.
     with suppress(OSError):
         # UCX takes 4 MiB of /dev/shm for each process, and crashes without. System V memory serves too.
         if shared_memory_room().total < _SMALL_SHM:
