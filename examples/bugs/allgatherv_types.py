@@ -5,7 +5,7 @@ import faulthandler
 import numpy as np
 from mpi4py import MPI
 
-faulthandler.dump_traceback_later(10, exit=True)
+faulthandler.dump_traceback_later(3, exit=True)
 world, each = MPI.COMM_WORLD, 60_000
 item = 3 if world.rank else each
 received = np.zeros(world.size * each, "i")

@@ -16,6 +16,8 @@ from tests.matrix.bugs import KNOWN_BUGS
 
 _HANG_SECONDS = 15
 """The main job's `--timeout`."""
+_KNOWN_HANG_SECONDS = 4
+_MAY_END_PROCESSES = {"hang", "crash", "error"}
 _JOB_SECONDS = 1200
 _PROGRAM_SECONDS = 120
 _MOST_NAMED = 10
@@ -26,29 +28,35 @@ def check_release(release, folder, *, short):
     """Return what is not as expected of a release, in sentences. Progress is printed on the way."""
     runs = Runs(release, folder)
     bugs = [bug for bug in KNOWN_BUGS if release.version in bug.versions]
-    plain_bugs = [
-        bug for bug in bugs if bug.calls and not (bug.case or bug.options or bug.settings or bug.found_as)
-    ]
+    plain_bugs = [bug for bug in bugs if bug.calls and not bug.settings]
 
     found = []
     options = ["--shard", "1/10"] if short else []
+    # Each lost case costs a restart, and a spoilt heap or a stray message fails some innocent case after it.
+    if fatal := [bug for bug in plain_bugs if bug.case and _MAY_END_PROCESSES & set(bug.kinds)]:
+        options += ["--disable", runs.disable_list(fatal)]
     if release.judged == "common" and release.backend == "mpi":
         names = [name for name, suite in SUITES.items() if suite.plain and name != "layouts"]
         options += ["--suite", ",".join(names)]
     if release.judged != "none":
         for processes in (2,) if short else (2, 3):
             found += runs.main_job(processes, options, {}, plain_bugs)
+    if short:
+        bugs = [bug for bug in bugs if bug in found]
     for bug in bugs:
-        runs.program(bug, bug.settings, fails=True)
+        for settings in bug.environments():
+            runs.program(bug, settings, fails=True)
     if short:
         return runs.problems
 
     for bug in bugs:
-        if bug.case:
-            found += runs.main_job(bug.processes, ["--case", bug.case], bug.settings, [bug])
+        settings = bug.environments()[0]
+        if bug.case and bug not in found:
+            seconds = _KNOWN_HANG_SECONDS if "hang" in bug.kinds else _HANG_SECONDS
+            found += runs.main_job(bug.processes, ["--case", bug.case], settings, [bug], seconds=seconds)
         if bug.options:
-            found += runs.main_job(bug.processes, bug.options.split(), bug.settings, [bug], judged=False)
-        if (bug.case or bug.options or bug in plain_bugs) and bug not in found:
+            found += runs.main_job(bug.processes, bug.options.split(), settings, [bug], judged=False)
+        if (bug.case or bug.options or (bug in plain_bugs and not bug.found_as)) and bug not in found:
             runs.problems.append(f"mpharness does not find the bug that {bug.program} shows")
     for search in release.searches:
         bug = next(bug for bug in bugs if bug.program == search.program and bug.settings)
@@ -58,9 +66,13 @@ def check_release(release, folder, *, short):
     if release.newest:
         failing = {bug.program for bug in bugs if not bug.settings}
         for bug in {bug.program: bug for bug in KNOWN_BUGS if bug.program not in failing}.values():
-            if bug.program.startswith("gloo") == (release.backend == "torch-gloo"):
+            if _family(bug.versions[0]) == _family(release.version):
                 runs.program(bug, {}, fails=False)
     return runs.problems
+
+
+def _family(version):
+    return next((name for name in ("Open MPI", "torch") if version.startswith(name)), "MPICH")
 
 
 def judge_run(records, code, version, bugs):
@@ -117,11 +129,17 @@ class Runs:
         shutil.rmtree(self._logs, ignore_errors=True)
         self._logs.mkdir()
 
-    def main_job(self, processes, options, settings, bugs, *, judged=True):
+    def disable_list(self, bugs):
+        """Write a file of the calls that these bugs break, and return its name."""
+        lines = [f"{pattern}  # the bug of {bug.program}\n" for bug in bugs for pattern in bug.calls]
+        (self._logs / "disabled.txt").write_text("".join(lines))
+        return "disabled.txt"
+
+    def main_job(self, processes, options, settings, bugs, *, judged=True, seconds=_HANG_SECONDS):
         """Run mpharness. If `judged`, its failures must all be due to `bugs`. Return those that it found."""
         words = ["--np", str(processes), "--backend", self._release.backend, *options]
         journal = self._logs / f"{self._count + 1}.jsonl"
-        command = [self._launcher.python, "-m", "mpharness", *words, "--timeout", str(_HANG_SECONDS)]
+        command = [self._launcher.python, "-m", "mpharness", *words, "--timeout", str(seconds)]
         code, output = self._run([*command, "--journal", str(journal)], settings, _JOB_SECONDS)
         name = f"mpharness {shlex.join(words)}"
         verdicts = re.findall(r"^[A-Z]{4,}: .*", output, re.MULTILINE)

@@ -67,3 +67,16 @@ def test_a_bug_of_persistent_calls_explains_only_a_program_that_has_one():
     program = "allgather-int32-7-outofplace-races:graph:gather"
     assert bug.explains(Finding(kind="wrong-value", message="", case=f"{program}+graph"), 2)
     assert not bug.explains(Finding(kind="wrong-value", message="", case=program), 2)
+
+
+def test_a_bug_holds_under_each_of_its_values_and_on_small_communicators_of_a_larger_job():
+    bug = KnownBug(versions=(), calls=("gather-*",), settings={"I_MPI_ADJUST_GATHER": "2,4"}, most_ranks=2)
+
+    def explains(ending):
+        return bug.explains(
+            Finding(kind="wrong-value", message="", case=f"gather-int8-1-inplace{ending}"), 3, {}
+        )
+
+    assert explains("-ranks2@I_MPI_ADJUST_GATHER=4")
+    assert not explains("-ranks2@I_MPI_ADJUST_GATHER=3")
+    assert not explains("@I_MPI_ADJUST_GATHER=4")

@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from itertools import product
 
 from mpharness.spec.findings import Finding
 from mpharness.spec.records import Library, Start
@@ -26,9 +27,9 @@ class KnownBug:
     fixed_by: str = ""
     """The earliest later release that was seen not to have it."""
     settings: Mapping[str, str] = field(default_factory=dict)
-    """The environment variables without which the library does not show it."""
+    """The environment variables without which the library does not show it. `a,b` means either value."""
     most_ranks: int | None = None
-    """It does not show on more ranks than this."""
+    """It does not show on a communicator of more ranks than this."""
 
     calls: tuple[str, ...] = ()
     """Patterns for the ids of the calls that it breaks."""
@@ -46,7 +47,10 @@ class KnownBug:
     processes: int = 2
     """How many the program and the `case` need."""
     case: str = ""
-    """If the plain run at 2 or 3 processes does not find it, a case that does."""
+    """A case that finds it. The matrix runs that if the plain run at 2 or 3 processes has not found it.
+
+    If the bug may end the processes, the matrix leaves its `calls` out of those runs, and relies on this.
+    """
     options: str = ""
     """If the release's whole plain run is not judged, options for the part of it that must find the bug."""
 
@@ -55,17 +59,25 @@ class KnownBug:
 
         Its settings must be in the case's id or in the `environment`. With none, they are taken to hold.
         """
-        if finding.kind not in self.kinds or ranks > (self.most_ranks or ranks):
+        if finding.kind not in self.kinds:
             return False
         if finding.kind == "leak":  # Its detail names the calls that have a share in it.
             return self._matches(finding.detail.split())
         for call in suspects(finding, ranks):
-            settings = self.settings if environment is None else {**environment, **dict(call.settings)}
-            names = (call._replace(settings=some).id for some in ((), tuple(self.settings.items())))
-            large = call.largest_buffer(ranks) >= self.fewest_bytes
-            if large and self.settings.items() <= settings.items() and self._matches(names):
-                return True
+            too_many = self.most_ranks and (call.ranks or ranks) > self.most_ranks
+            if too_many or call.largest_buffer(ranks) < self.fewest_bytes:
+                continue
+            for needed in self.environments():
+                held = needed if environment is None else {**environment, **dict(call.settings)}
+                names = (call._replace(settings=some).id for some in ((), tuple(needed.items())))
+                if needed.items() <= held.items() and self._matches(names):
+                    return True
         return False
+
+    def environments(self) -> list[dict[str, str]]:
+        """Return each combination of its settings' values. With no settings, that is one empty one."""
+        choices = (values.split(",") for values in self.settings.values())
+        return [dict(zip(self.settings, values, strict=True)) for values in product(*choices)]
 
     def _matches(self, names: Iterable[str]) -> bool:
         return any(fnmatchcase(name, pattern) for name in names for pattern in self.calls)
