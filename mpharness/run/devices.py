@@ -2,7 +2,8 @@
 
 import os
 import threading
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 from mpharness.spec.errors import UsageError
@@ -14,6 +15,22 @@ from mpharness.system.wheels import ROCM_CUPY
 from mpharness.watchdog.progress import Progress
 from mpharness.world.placement import place
 from mpharness.world.world import World
+
+_MPS = "MPS does not take this process. See the log of its daemon"
+_WHY_CUDA_CANNOT_START = {
+    2: "the GPU has no memory left. See with nvidia-smi what holds it",
+    3: "the driver cannot be initialised",
+    34: "libcuda is the toolkit's stub, and not the driver's. Take `stubs` out of LD_LIBRARY_PATH",
+    35: "the driver is too old for this build of CuPy",
+    46: "the device is busy or unavailable. In an exclusive compute mode, only one process can use it",
+    100: "it finds no device",
+    101: "it has no device of that number",
+    802: "the system is not ready. An NVSwitch needs the fabric manager to be running",
+    803: "libcuda and the kernel's driver are of different versions",
+    804: "this GPU cannot use the forward-compatible libcuda",
+    **dict.fromkeys(range(805, 810), _MPS),
+}
+"""These errors, which the driver and the runtime number alike, are the machine's and never the library's."""
 
 
 class GpuAssignment(NamedTuple):
@@ -96,6 +113,31 @@ def start_cuda(devices: GpuAssignment) -> None:
             libcuda.create_contexts(set(devices.numbers))
 
     threading.Thread(target=create_contexts, name="start CUDA", daemon=True).start()
+
+
+@contextmanager
+def starting_on(devices: GpuAssignment, host: str) -> Iterator[None]:
+    """Surround the first use of the GPUs, and refuse the run if that fails because CUDA cannot start.
+
+    Libraries word that failure in their own ways, so after any error the driver itself is asked.
+    """
+    try:
+        yield
+    except Exception as error:
+        if not devices.numbers:
+            raise
+        status = getattr(error, "status", None) if type(error).__name__.startswith("CUDA") else None
+        with suppress(OSError):
+            try:
+                libcuda.create_contexts(set(devices.numbers))
+            except libcuda.DriverError as refusal:
+                status = refusal.status
+        if status not in _WHY_CUDA_CANNOT_START:
+            raise
+        raise UsageError(
+            f"CUDA cannot start on GPU {', '.join(dict.fromkeys(devices.labels))} of {host} "
+            f"(error {status}): {_WHY_CUDA_CANNOT_START[status]}"
+        ) from error
 
 
 def _count_models(world: World, own: list[Gpu]) -> str:

@@ -12,7 +12,7 @@ from mpharness.backends.load import backend_named
 from mpharness.memory.base import Memory
 from mpharness.memory.host import HostMemory
 from mpharness.run.consistency import compare_set_ups
-from mpharness.run.devices import GpuAssignment, backend_name, choose_devices
+from mpharness.run.devices import GpuAssignment, backend_name, choose_devices, starting_on
 from mpharness.run.palettes import Palettes
 from mpharness.run.ranks import ARENA_SPARE, Communicator, LocalRank, communicator_of
 from mpharness.run.replay import ReplayCommand, library_settings
@@ -246,17 +246,21 @@ def make_harness(
         devices = choose_devices(world, progress, options) if kind.memory == "gpu" else GpuAssignment()
     progress.describe(list(devices.labels))
 
-    backend = kind(
-        replace(_context(world, options, devices), selection=options.selection if one_run else None)
-    )
-    contract = contract_of(backend)
-    if options.ranks_per_process > 1 and "several-ranks" not in contract.features:
-        raise UsageError(f"{backend.describe().name} has one rank in each process. Leave out -g")
-    notes = compare_set_ups(world, backend.describe(), options.ranks_per_process, gpus=bool(devices.numbers))
+    with starting_on(devices, world.host):
+        backend = kind(
+            replace(_context(world, options, devices), selection=options.selection if one_run else None)
+        )
+        contract = contract_of(backend)
+        if options.ranks_per_process > 1 and "several-ranks" not in contract.features:
+            raise UsageError(f"{backend.describe().name} has one rank in each process. Leave out -g")
+        notes = compare_set_ups(
+            world, backend.describe(), options.ranks_per_process, gpus=bool(devices.numbers)
+        )
 
-    local_ranks = [
-        _local_rank(backend, progress, devices, slot, rank) for slot, rank in enumerate(backend.context.ranks)
-    ]
+        local_ranks = [
+            _local_rank(backend, progress, devices, slot, rank)
+            for slot, rank in enumerate(backend.context.ranks)
+        ]
     backend.context.deferred_setup.extend(local.memory.prepare for local in local_ranks)
     return Harness(
         world=world,

@@ -12,16 +12,24 @@ _INVALID_VALUE = 1
 """A driver that is older than an attribute gives this answer."""
 
 
+class DriverError(OSError):
+    """A function of the driver has failed. `status` is CUDA's code, under the name that CuPy gives it."""
+
+    def __init__(self, function: str, status: int) -> None:
+        super().__init__(f"{function} failed with CUDA error {status}")
+        self.status = status
+
+
 def _call(name: str, *arguments: object, allowed: int = 0) -> None:
     """Call a function of the driver, and raise OSError if that is missing or fails."""
     driver = ctypes.CDLL("libcuda.so.1")
     if not hasattr(driver, name):
         raise OSError(f"this driver has no {name}")
     if code := driver.cuInit(0):
-        raise OSError(f"cuInit failed with CUDA error {code}")
+        raise DriverError("cuInit", code)
     code = driver[name](*arguments)
     if code not in (0, allowed):
-        raise OSError(f"{name} failed with CUDA error {code}")
+        raise DriverError(name, code)
 
 
 def create_contexts(devices: Iterable[int]) -> None:

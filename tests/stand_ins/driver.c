@@ -6,6 +6,7 @@
  *   STAND_IN_NVSWITCH  "1" if GPUs from sm_90 on can multicast
  *   STAND_IN_CLUSTER   the number of the multi-node NVLink system
  *   STAND_IN_BROKEN    "1" if CUDA does not start
+ *   STAND_IN_CONTEXT   the error with which making a context fails
  *
  * GPU n has the UUID GPU-0n000000-0000-0000-0000-000000000000. */
 #include <stdio.h>
@@ -59,6 +60,7 @@ int nvmlDeviceGetCudaComputeCapability(long handle, int *major, int *minor) {
 int nvmlDeviceGetGpuFabricInfo(long handle, char *cluster) { return *cluster = number("STAND_IN_CLUSTER"), 0; }
 
 int cuInit(int flags) { return cuda_started = 1, number("STAND_IN_BROKEN"); }
+int cuDevicePrimaryCtxRetain(void **context, int device) { return number("STAND_IN_CONTEXT"); }
 int cuDeviceGetCount(int *count) { return count_gpus(count); }
 int cuDeviceGetUuid(char *uuid, int device) { return *uuid = gpu_of(device), 0; }
 
