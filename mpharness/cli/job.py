@@ -86,9 +86,8 @@ def _run_for_supervisor(part: str, environments: list[Environment], options: Opt
     if fields:
         from mpharness.spec.set_aside import Resume
 
-        reported, lost, failed_setups, case_timeout = fields
-        resume = Resume(reported, tuple(map(tuple, lost)), tuple(failed_setups), case_timeout)
-        options = replace(options, resume=resume, soak=None)  # A soak would repeat the cases that were lost.
+        resume = Resume.from_json(fields)
+        options, case_timeout = replace(options, resume=resume), resume.case_timeout
     code = run_watched(partial(work, options), options.timeout, SupervisorSink, case_timeout)
     flush_output()
     os._exit(code)  # This watchdog has written no file, and the supervisor waits for it.

@@ -58,7 +58,8 @@ class ReportSink:
 
         options = self._options
         settings = library_settings(options.backend, options) | dict(variables)
-        named = " ".join(f"{name}={value}" for name, value in settings.items())
+        words = (f"{name}={value}" for name, value in settings.items())
+        named = " ".join(word for word in words if word not in finding.message)
         message = f"{finding.message}, with {named}" if named else finding.message
         replay = ReplayCommand(processes, settings).for_run(options, options.seed)
         return replace(finding, message=message, replay=finding.replay or replay)
@@ -69,7 +70,7 @@ class ReportSink:
             self._refusals.append(Refusal(message=error))
         with self._reporter as reporter:
             if finding := job_exit.finding:
-                if not (reporter.begun or finding.case):
+                if not finding.case and (not reporter.begun or (is_fatal(finding) and not self._latest)):
                     launch = launched()
                     finding = self.with_replay(finding, (launch and launch.processes) or 1, {})
                 self.add_fatal(finding)
@@ -82,6 +83,11 @@ class ReportSink:
         if error:
             warn(masked(error))
         return score.exit_code
+
+
+def is_fatal(finding: Finding) -> bool:
+    """Return whether a finding is a hang or a crash."""
+    return finding.kind in ("hang", "crash")
 
 
 def ids_in(batch: Cases) -> list[str]:

@@ -11,12 +11,12 @@ from dataclasses import replace
 from mpharness.launch.choose import choose_launcher
 from mpharness.launch.environments import Environment
 from mpharness.launch.launcher_monitor import LauncherMonitor
-from mpharness.launch.report_sink import ReportSink, ids_in
+from mpharness.launch.report_sink import ReportSink, ids_in, is_fatal
 from mpharness.spec.cases import Settings
 from mpharness.spec.findings import Finding
 from mpharness.spec.options import Options, Outputs
 from mpharness.spec.records import Cases, Record, Refusal, Start
-from mpharness.spec.set_aside import Resume
+from mpharness.spec.set_aside import MOST_CAUSES, Resume
 from mpharness.spec.verdict import Score
 from mpharness.watchdog.job_exit import JobExit, say
 
@@ -29,27 +29,43 @@ _MOST_FALSE_STARTS = 8
 class CaseCounter:
     """Counts the reported and the lost cases of one environment, so that fresh processes can go on."""
 
-    def __init__(self, timeout: float) -> None:
+    def __init__(self, timeout: float, *, shrinks: bool = False, goes_further: bool = False) -> None:
+        """`goes_further` says that a soak or a leak check follows the cases and their shrinking."""
         self.resume: Resume | None = None
         """Where the current processes began, unless they are the first."""
-        self._timeout = timeout
+        self._timeout, self._shrinks, self._goes_further = timeout, shrinks, goes_further
         self._start: Start | None = None
         self._reported = 0
         self._slowest_batch = 0.0
         self._lost: dict[str, str] = {}
+        self._to_shrink: dict[tuple[str, str], str] = {}
+        """The first case that failed with each kind and cause of finding."""
 
     def add(self, record: Record) -> None:
         """Count a record of the current processes."""
         if isinstance(record, Start):
             self._start = record
         elif isinstance(record, Cases):
+            if self.all_reported:  # It is a soak's, so shrinking is over.
+                self._to_shrink.clear()
             self._reported += len(ids_in(record))
             self._slowest_batch = max(self._slowest_batch, record.seconds)
+
+    def add_failure(self, finding: Finding) -> None:
+        """Keep a failure that has not ended its processes, for later ones to shrink."""
+        wanted = self._shrinks and finding.kind != "error" and not self.all_reported
+        if wanted and finding.case and len(self._to_shrink) < MOST_CAUSES:
+            self._to_shrink.setdefault((finding.kind, finding.cause), finding.case)
 
     @property
     def started(self) -> bool:
         """Whether the current processes have got through their start-up."""
         return self._start is not None
+
+    @property
+    def has_run_cases(self) -> bool:
+        """Whether the current processes have reported a case."""
+        return self._reported > (self.resume.reported if self.resume else 0)
 
     @property
     def all_reported(self) -> bool:
@@ -68,18 +84,28 @@ class CaseCounter:
             return False
         before = self.resume or Resume()
         failed_setups, case_timeout = before.failed_setups, None
-        if lost_case and lost_case not in self._lost:
+        to_shrink = tuple((case, *symptom) for symptom, case in self._to_shrink.items())
+        past_the_cases = self.all_reported
+        if past_the_cases:
+            # If shrinking has ended the processes, what was to follow it is still due.
+            if not (to_shrink and self._goes_further):
+                return False
+            self._to_shrink.clear()
+        elif lost_case and lost_case not in self._lost:
             self._lost[lost_case] = kind
         elif self._reported == before.reported:
             if self._reported in failed_setups:
                 return False
             failed_setups += (self._reported,)
-        if self.all_reported:
+        if self.all_reported and not (to_shrink or self._goes_further):
             return False
         if (kind == "hang" and shorten) or before.case_timeout:
             shorter = max(_LEAST_CASE_TIMEOUT, round(_BATCHES_IN_CASE_TIMEOUT * self._slowest_batch))
             case_timeout = shorter if shorter < self._timeout else None
-        self.resume = Resume(self._reported, tuple(self._lost.items()), failed_setups, case_timeout)
+        lost = tuple(self._lost.items())
+        self.resume = Resume(
+            self._reported, lost, failed_setups, case_timeout, None if past_the_cases else to_shrink
+        )
         self._start = None
         return True
 
@@ -124,6 +150,9 @@ class Supervisor:
     def _must_stop(self) -> bool:
         return self._options.stop_at_failure and self._score.failed
 
+    def _fails_anew(self, finding: Finding) -> bool:
+        return (self._options.strict or not finding.note) and not self._score.excuse(finding)
+
     def _report(self, record: Record) -> None:
         self._score.add(record)
         self._sink.add(record)
@@ -142,7 +171,9 @@ class Supervisor:
         No rank can be frozen under MPS, so the programs that freeze one are left to processes outside it.
         Likewise some of MPI's algorithms are left to processes that have the variables of a `start_up`.
         """
-        counter = CaseCounter(self._options.timeout)
+        options = self._options
+        goes_further = not start_up and bool(options.soak or (options.leak_check and not outside_mps))
+        counter = CaseCounter(options.timeout, shrinks=not options.selection.cases, goes_further=goes_further)
 
         def add(record: Record) -> None:
             counter.add(record)
@@ -150,6 +181,8 @@ class Supervisor:
                 self._started, self._deferred = True, 0 if record.start_ups else record.deferred
                 self._start_ups.update(dict.fromkeys(record.start_ups))
                 record = replace(record, planned=record.planned * total_weight // environment.weight)
+            elif isinstance(record, Finding) and self._fails_anew(record):
+                counter.add_failure(record)
             self._report(record)
 
         while not self._monitor.signal:
@@ -159,7 +192,9 @@ class Supervisor:
             finding = job_exit.finding
             if not finding:
                 return job_exit
-            if not (counter.started or finding.case):
+            if not finding.case and (
+                not counter.started or (is_fatal(finding) and not counter.has_run_cases)
+            ):
                 finding = self._sink.with_replay(
                     finding, self._processes, environment.variables | dict(start_up)
                 )

@@ -39,12 +39,11 @@ def check(harness: Harness, afterwards: Callable[[Harness], Iterable[Record]] | 
         else None
     )
     named = bool(options.selection.cases)
-    shrinking = not (named or options.resume)  # Shrinking could walk into the cases that were set aside.
     stages: list[Iterable[Record]] = [
         run_cases(
             harness,
             plan.items(),
-            shrinking=shrinking,
+            shrinking=not named,
             on_batch=soak.remember if soak else None,
             known=score.known,
         )

@@ -42,7 +42,7 @@ def run_cases(
         yield from records_of(batch)
         if len(failed) < _SHRINK_AMONG:
             failed += [result for result in batch.results if fails_anew(harness, result, known)]
-    if failed and shrinking:
+    if shrinking and (failed or harness.options.resume):
         from mpharness.run.shrink import shrink
 
         yield from shrink(harness, failed, _SHRINK_SECONDS)

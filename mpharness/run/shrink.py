@@ -4,19 +4,22 @@ Every process takes the same steps, since they follow only from results and time
 """
 
 from collections.abc import Iterator, Sequence
+from typing import cast
 
 from mpharness.run.batch import CaseOutcome, Item, run_batch
 from mpharness.run.harness import Harness
 from mpharness.run.races.shrink import shrink_programs
 from mpharness.spec.cases import PLAIN, Case
 from mpharness.spec.data import ORDINARY
+from mpharness.spec.findings import Finding, FindingKind
+from mpharness.spec.ids import parse_id
 from mpharness.spec.limits import fitted
 from mpharness.spec.records import Shrunk
+from mpharness.spec.scenarios import SCENARIOS
+from mpharness.spec.set_aside import MOST_CAUSES, Likeness, LossHistory
 
 KindAndCause = tuple[str, str]
 
-
-MOST_CAUSES = 20
 _REPEATS = 3
 """A smaller case must fail so many times more. If one call in ten fails, chance does that once in 1,000."""
 _AT_ONCE = 1 << 18
@@ -27,10 +30,37 @@ def shrink(harness: Harness, results: Sequence[CaseOutcome], seconds: float) -> 
     """Yield a smaller case for the first failure of each cause, ending within a batch or two of `seconds`.
 
     All processes call this with the same results. Errors are left alone: after one a library may fail every
-    call, which a fresh process would not.
+    call, which a fresh process would not. After a restart, the earlier processes' failures are shrunk too.
     """
+    if resume := harness.options.resume:
+        if resume.to_shrink is None:
+            return
+        results = [*(_earlier_failure(harness, *failure) for failure in resume.to_shrink), *results]
     yield from _shrink_cases(harness, [each for each in results if not each.case.program], seconds)
     yield from shrink_programs(harness, [each for each in results if each.case.program])
+
+
+def _earlier_failure(harness: Harness, case_id: str, kind: str, cause: str) -> CaseOutcome:
+    finding = Finding(kind=cast(FindingKind, kind), message="", cause=cause)
+    return CaseOutcome(parse_id(case_id), case_id, harness.options.seed, "failed", findings=(finding,))
+
+
+def _likenesses(case: Case, ranks: int) -> list[Likeness]:
+    return [Likeness.of(call, case, ranks) for call in SCENARIOS[case.scenario].calls(case, ranks)]
+
+
+def _losses_unlike(harness: Harness, survivor: Case) -> LossHistory | None:
+    """Return the cases that ended earlier processes, if any, with what tells them from one that did not."""
+    resume = harness.options.resume
+    survived = _likenesses(survivor, harness.size) if resume and resume.lost else ()
+    if not (resume and survived):
+        return None
+    history = LossHistory()
+    history.add_survivor(survived)
+    for case_id, kind in resume.lost:
+        case = parse_id(case_id)
+        history.add_loss(case, _likenesses(case, harness.size), kind)
+    return history
 
 
 def _shrink_cases(harness: Harness, results: Sequence[CaseOutcome], seconds: float) -> Iterator[Shrunk]:
@@ -60,6 +90,7 @@ class _Search:
 
     def __init__(self, harness: Harness, result: CaseOutcome, symptom: KindAndCause, seconds: float) -> None:
         self._harness, self._result, self._symptom, self._seconds = harness, result, symptom, seconds
+        self._losses = _losses_unlike(harness, result.case)
         self.spent = 0.0
 
     def smallest(self) -> Case:
@@ -86,7 +117,10 @@ class _Search:
         return [
             step
             for step in steps
-            if step != case and step.elements <= case.elements and step.offset <= case.offset
+            if step != case
+            and step.elements <= case.elements
+            and step.offset <= case.offset
+            and not (self._losses and self._losses.resembles_a_loss(_likenesses(step, harness.size)))
         ]
 
     def _confirms(self, case: Case) -> bool:

@@ -11,7 +11,7 @@ All of this follows from the order of the cases and the list of losses, so every
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from mpharness.spec.cases import PLAIN, Case, Settings
 from mpharness.spec.dtypes import DTYPES
@@ -23,6 +23,9 @@ MOST_LOSSES_OF_ONE_SORT = 24
 """So many set the rest of their collective or scenario aside, whatever they have in common."""
 MOST_LOSSES = 100
 """So many set all the rest aside."""
+
+MOST_CAUSES = 20
+"""The failures of so many causes are shrunk."""
 
 _PLURALS = {"crash": "crashes", "hang": "hangs", "error": "errors on some ranks"}
 _DEFAULTS = {
@@ -43,6 +46,15 @@ class Resume(NamedTuple):
     """The values that `reported` had whenever processes ended before they came to their first case."""
     case_timeout: float | None = None
     """After a hang, the seconds for which a case may go without progress before it is set aside."""
+    to_shrink: tuple[tuple[str, str, str], ...] | None = ()
+    """The id, kind and cause of the first failure of each cause. It is `None` once shrinking is over."""
+
+    @staticmethod
+    def from_json(fields: Sequence[Any]) -> "Resume":
+        """Return the one that JSON has made lists of."""
+        reported, lost, failed_setups, case_timeout, to_shrink = fields
+        failures = None if to_shrink is None else tuple(map(tuple, to_shrink))
+        return Resume(reported, tuple(map(tuple, lost)), tuple(failed_setups), case_timeout, failures)
 
 
 class HasCase(Protocol):
@@ -231,6 +243,16 @@ class LossHistory:
     def _covers_a_survivor(self, likeness: Likeness) -> bool:
         # The latest survivors are the most like the latest loss, and so end the search soonest.
         return any(map(likeness.covers, reversed(self._survivors)))
+
+    def resembles_a_loss(self, calls: Sequence[Likeness]) -> bool:
+        """Return whether a call has all that tells some lost cases, however few, from the survivors."""
+        harmless = frozenset.intersection(*(survivor.features for survivor in self._survivors))
+        return any(
+            likeness._replace(features=likeness.features - harmless).covers(call)
+            for group in self._groups
+            for likeness in group.candidates
+            for call in calls
+        )
 
     def reason_to_set_aside(self, case: Case, calls: Sequence[Likeness]) -> str | None:
         """Return why this case is not worth another restart, or `None` if it is to run."""

@@ -26,6 +26,30 @@ def test_the_other_cases_run_once_each_after_crashes(under):
     assert counts(job) == [58, 2, 0]
 
 
+def test_a_restarted_run_shrinks_and_soaks_and_keeps_away_from_what_crashed():
+    wrong = range(20, 36)  # They fill one batch, so only the last processes' predecessors see them fail.
+    job = own(
+        "abort:all:2,3,40",
+        "--soak",
+        0.1,
+        np=1,
+        backend="AlsoWrong",
+        counts=",".join(map(str, [2, 3, *wrong, 40])),
+    )
+    findings = job.report["findings"]
+    assert [each["case"] for each in findings if each["kind"] == "crash"] == [case(2), case(3), case(40)]
+    assert {each["smallest"] for each in findings if "smallest" in each} == {
+        "allreduce-sum-int32-4-outofplace"
+    }
+    assert "Soak" in job.output
+
+
+def test_a_soak_still_follows_shrinking_that_crashed():
+    job = own("abort:all:2", "--soak", 0.1, np=1, backend="AlsoWrong", counts="20")
+    assert [each["case"] for each in job.report["findings"] if each["kind"] == "crash"] == [case(2)]
+    assert "Soak" in job.output
+
+
 def test_x_stops_at_the_first_crash():
     assert counts(own("segv:0:5,7", "-x", np=1)) == [0, 1, 4]
 

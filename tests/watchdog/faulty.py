@@ -26,6 +26,14 @@ class Faulty(MpiBackend):
         super().allreduce(call)
 
 
+class AlsoWrong(Faulty):
+    """Besides its fault, it gets the second element of every result wrong."""
+
+    def allreduce(self, call):
+        super().allreduce(call)
+        call.recv.array[1:2] ^= 1
+
+
 class Settled(Faulty):
     """Like a library that reads ONCE when it is loaded, and cannot work with `bad`."""
 
