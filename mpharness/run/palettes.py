@@ -67,17 +67,37 @@ class Palettes:
         self._asked: dict[_Request, Palette] = {}
         self._made: dict[int, dict[Recipe | _Moved, Palette]] = {}
         """The palettes by seed, and then by what decides their values."""
+        self._to_nearest: Palettes | None = None
+        """If only some calls may round to either neighbour, it has the palettes of the others."""
+        if arithmetic.either_neighbour_in:
+            sharp = arithmetic._replace(either_neighbour=False, either_neighbour_in=None)
+            self._to_nearest = Palettes(group, sharp, data_file, progress)
 
-    def get(self, call: Case, size: int, seed: int) -> Palette:
+    def get(self, call: Case, size: int, seed: int, case: Case | None = None) -> Palette:
+        """Return a call's palette. `case` is the one that it belongs to, unless it is a case itself."""
+        if self._to_nearest and not self._is_own(case or call, call):
+            return self._to_nearest.get(call, size, seed)
         request = (call.op, call.dtype, call.data, call.placement, size, seed)
         if request not in self._asked:
             if call.data == FILE:
                 return self._files.get(call, size)
-            self.prepare((call,), size, seed)
+            self._make((call,), size, seed)
         return self._asked[request]
 
     def prepare(self, calls: Iterable[Case], size: int, seed: int) -> None:
         """Make all that these calls need, in few exchanges. A file's may be large, and wait for `get`."""
+        if self._to_nearest:
+            calls = list(calls)
+            self._to_nearest.prepare([call for call in calls if not self._is_own(call, call)], size, seed)
+            calls = [call for call in calls if self._is_own(call, call)]
+        self._make(calls, size, seed)
+
+    def _is_own(self, case: Case, call: Case) -> bool:
+        """Return whether a call has this arithmetic, and not that of `_to_nearest`."""
+        applies = self._arithmetic.either_neighbour_in
+        return applies is None or applies(case, call)
+
+    def _make(self, calls: Iterable[Case], size: int, seed: int) -> None:
         made = self._of_seed(seed)
         requests = dict.fromkeys(
             (call.op, call.dtype, call.data, call.placement, size, seed)

@@ -46,10 +46,12 @@ class Trial:
         regions: Sequence[Region] = (),
         variant: str = "",
         repeats: int = 1,
+        data_of: Sequence[Case] = (),
     ) -> None:
         """Lay the buffers out in each member's arena, or in its one of `regions`, beyond those of `after`.
 
         With `repeats`, each call stands for so many that share its elements, and which the caller makes.
+        With `data_of`, the calls get the palettes of those.
         """
         self._repeats = repeats
         if calls[0].opts_in:
@@ -57,7 +59,8 @@ class Trial:
         self.context, self.comm, self.calls, self._variant = context, comm, calls, variant
         self._harness = harness = context.harness
         self._palettes = [
-            harness.palettes.get(call, comm.size, context.seed % PALETTE_SEEDS) for call in calls
+            harness.palettes.get(call, comm.size, context.seed % PALETTE_SEEDS, context.case)
+            for call in data_of or calls
         ]
         for palette in self._palettes:
             if palette.undetectable:

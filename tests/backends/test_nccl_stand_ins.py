@@ -53,6 +53,41 @@ SWITCHES = {
     "CollNet, but a tree": ({**COLLNET, "NCCL_ALGO": "Tree"}, {}, None),
 }
 
+SUM, SCATTERED = "allreduce-sum-bfloat16-8-inplace", "reducescatter-sum-float64-8-inplace"
+AVG, FP8_SUM = "allreduce-avg-float32-8-inplace", "allreduce-sum-float8_e5m2-8-inplace"
+PREMULSUM, REDUCE = "allreduce-premulsum-float32-8-inplace", "reduce-sum-float32-8-inplace"
+ON_A_RING, BY_LL, BY_NVLS = (f"{SUM}@NCCL_{words}" for words in ("ALGO=Ring", "PROTO=LL", "ALGO=NVLS"))
+SUMS = [
+    SUM,
+    SCATTERED,
+    AVG,
+    FP8_SUM,
+    PREMULSUM,
+    REDUCE,
+    ON_A_RING,
+    BY_LL,
+    BY_NVLS,
+    f"{AVG}-window",
+    f"{FP8_SUM}-window",
+]
+BLACKWELL = {**SWITCH, "STAND_IN_GPUS": ",".join(["100"] * 8)}
+ON_A_SWITCH = {
+    "H100": (SWITCH, EIGHT, [SUM, SCATTERED, BY_NVLS, f"{AVG}-window"]),
+    "B200": (BLACKWELL, EIGHT, [SUM, SCATTERED, BY_NVLS, f"{AVG}-window", f"{FP8_SUM}-window"]),
+    "a later NCCL": (
+        {**SWITCH, "STAND_IN_VERSION": "23207"},
+        EIGHT,
+        [SUM, SCATTERED, AVG, BY_NVLS, f"{AVG}-window"],
+    ),
+    "rings unless a case says": (RING, {**EIGHT, "tracing": True}, [BY_NVLS]),
+    "AllReduce alone": ({**NO_WINDOWS, "NCCL_ALGO": "ring;allreduce:nvls"}, EIGHT, [SUM, BY_NVLS]),
+    "a network": (
+        COLLNET,
+        {},
+        [SUM, SCATTERED, AVG, FP8_SUM, PREMULSUM, f"{AVG}-window", f"{FP8_SUM}-window"],
+    ),
+}
+
 OCP, FNUZ = ["float8_e4m3fn", "float8_e5m2"], ["float8_e4m3fnuz", "float8_e5m2fnuz"]
 FP8 = {
     ("22304", "90,90"): ([], False),
@@ -96,6 +131,8 @@ def result(tmp_path_factory):
     conf = tmp_path_factory.mktemp("nccl") / "nccl.conf"
     conf.write_text("# NCCL_COLLNET_ENABLE=0\nNCCL_COLLNET_ENABLE=1\n")
     experiments = {name: ("contract", env, keywords) for name, (env, keywords, _) in SWITCHES.items()}
+    for name, (env, keywords, _) in ON_A_SWITCH.items():
+        experiments["sums", name] = "rounded_either_way", env, {"ids": SUMS, **keywords}
     experiments["conf"] = "contract", {**TWO_HOSTS, "NCCL_CONF_FILE": str(conf)}, {}
     experiments["own code"] = "unknown_code", {**SWITCH, "NCCL_NVLS_ENABLE": "0"}, {}
     experiments["own code, one GPU"] = "unknown_code", SWITCH, {"shared": True}
@@ -131,6 +168,11 @@ def test_either_neighbour_is_allowed_just_where_a_switch_may_sum(result, name):
     assert found["either_neighbour"] == bool(ways)
     told = [remark.rpartition(" (")[2] for remark in found["remarks"] if "either neighbour" in remark]
     assert told == ([f"{ways})"] if ways else [])
+
+
+@pytest.mark.parametrize("name", ON_A_SWITCH)
+def test_the_calls_that_no_switch_can_take_keep_the_sharp_bounds(result, name):
+    assert result(("sums", name)) == ON_A_SWITCH[name][2]
 
 
 def test_nccls_configuration_file_counts(result):

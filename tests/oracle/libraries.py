@@ -35,6 +35,16 @@ class WrongWhereUnspecified(Gathering):
         return result
 
 
+class WrongAmongNans(Gathering):
+    """It gives garbage only where a whole result is NaN."""
+
+    def result(self, call, inputs):
+        result = np.maximum.reduce(inputs)
+        if np.isnan(result).all():
+            result[-1] = 12345
+        return result
+
+
 class WritesNothing(Gathering):
     def allreduce(self, call):
         pass
@@ -61,3 +71,12 @@ class MayRoundUpOrDown(RoundsUpOrDown):
     offers = Contract(
         dtypes=("bfloat16",), collectives=("allreduce",), arithmetic=Arithmetic(either_neighbour=True)
     )
+
+
+class RoundsUpOrDownInPlace(RoundsUpOrDown):
+    """It rounds so in every call, but its contract allows that only in place."""
+
+    allowed = Arithmetic(
+        either_neighbour=True, either_neighbour_in=lambda _, call: call.placement == "inplace"
+    )
+    offers = Contract(dtypes=("bfloat16",), collectives=("allreduce",), arithmetic=allowed)

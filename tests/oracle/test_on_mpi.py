@@ -61,6 +61,16 @@ def test_one_garbage_element_in_the_last_tile_of_a_probe_fails():
     assert any(" or nan" in finding["expected"] for finding in job.report["findings"])
 
 
+def test_garbage_that_needs_nan_in_every_element_fails_in_place_too():
+    job = with_library(
+        "WrongAmongNans", "--suite", "special", "--placement", "inplace", "-o", "max", "-d", "float32"
+    )
+    assert job.code == 1, job.output
+    assert {(f["case"].rpartition("-")[2], float(f["actual"])) for f in job.report["findings"]} == {
+        ("nan", 12345)
+    }
+
+
 def test_an_unwritten_output_fails_every_probe_and_a_file_that_overflows(tmp_path):
     np.save(tmp_path / "rows.npy", np.full((2, 50), 3e38, np.float32))
     cases = probes(70) + [f"allreduce-sum-float32-50-{place}-file" for place in PLACEMENTS]
@@ -93,3 +103,10 @@ def test_either_neighbour_passes_only_where_the_contract_allows_it(tmp_path):
     assert {finding["case"] for finding in job.report["findings"]} == {cases[1], cases[2], cases[4]}, (
         job.output
     )
+
+
+def test_the_calls_that_may_not_round_to_either_neighbour_keep_the_sharp_bounds():
+    cases = [f"allreduce-sum-bfloat16-900-{placement}-random" for placement in ("inplace", "outofplace")]
+    job = with_library("RoundsUpOrDownInPlace", *as_options(cases))
+    assert [finding["case"] for finding in job.report["findings"]] == cases[1:], job.output
+    assert job.report["counts"]["passed"] == 1

@@ -73,6 +73,16 @@ def contract(world, **keywords):
     }
 
 
+def rounded_either_way(world, ids, **keywords):
+    """Return those of the cases whose own call may round to either neighbour."""
+    from mpharness.spec.ids import parse_id
+
+    backend = _backend(world, **keywords)
+    backend.close()
+    allowed = backend.contract.arithmetic.either_neighbour_in
+    return [each for each in ids if allowed(parse_id(each), parse_id(each))]
+
+
 def torch_contract(world, **keywords):
     """torch is real, but for its answers about CUDA, and it starts no process group."""
     from dataclasses import replace

@@ -14,12 +14,11 @@ from mpharness.backends.nccl.configs import VARIANTS, config_for
 from mpharness.backends.nccl.fp8 import fp8_support
 from mpharness.backends.nccl.registration import registered
 from mpharness.backends.nccl.shared_gpus import allow_shared_gpus
-from mpharness.backends.nccl.switches import switch_rounding
+from mpharness.backends.nccl.switches import switch_sums
 from mpharness.backends.nccl.tuning_log import TuningLog
 from mpharness.backends.nccl.vendors import NCCL, RCCL
 from mpharness.backends.nccl.windows import Windows
 from mpharness.memory.base import Region
-from mpharness.spec.arithmetic import Arithmetic
 from mpharness.spec.collectives import COLLECTIVES
 from mpharness.spec.contract import Contract
 from mpharness.spec.ops import takes_scalar
@@ -83,8 +82,8 @@ class NcclBackend(Backend):
 
         version, withheld = self.nccl.version_code, self._withheld()
         self.remarks += allow_shared_gpus(context, self.vendor, version)
-        rounding = switch_rounding(context, version, windows="window" not in withheld)
-        self.remarks += rounding
+        on_switch = switch_sums(context, version, windows="window" not in withheld)
+        self.remarks += on_switch.remarks
         if self._log:
             self.remarks += self._log.remarks
         fp8 = fp8_support(context, self.vendor, version)
@@ -94,7 +93,7 @@ class NcclBackend(Backend):
             features=[feature for feature in _FEATURES if feature not in withheld],
             withheld=withheld,
             moved_only=fp8.moved_only,
-            arithmetic=Arithmetic(saturating_fp8=True, either_neighbour=bool(rounding)),
+            arithmetic=on_switch.arithmetic,
         )
 
     def _withheld(self) -> dict[str, str]:

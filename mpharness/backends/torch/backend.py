@@ -18,13 +18,12 @@ from mpharness.backends.base import Backend, Call, Context, Identity
 from mpharness.backends.nccl.binding import version_name
 from mpharness.backends.nccl.fp8 import FIRST_WITH_FP8, OCP, Fp8Support, nvidia_fp8_support
 from mpharness.backends.nccl.shared_gpus import allow_shared_gpus
-from mpharness.backends.nccl.switches import switch_rounding
+from mpharness.backends.nccl.switches import switch_sums
 from mpharness.backends.nccl.vendors import NCCL, RCCL
 from mpharness.backends.torch.calls import REDUCE_OPS, TorchCall
 from mpharness.backends.torch.errors import translated_errors
 from mpharness.backends.torch.rendezvous import NO_TIMEOUT, join
 from mpharness.backends.torch.tensors import LAYOUTS, TensorViews
-from mpharness.spec.arithmetic import Arithmetic
 from mpharness.spec.collectives import COLLECTIVES, COMMON
 from mpharness.spec.contract import Contract
 from mpharness.spec.errors import LibraryError, Unsupported, UsageError
@@ -243,8 +242,8 @@ class TorchNcclBackend(TorchBackend):
         vendor = RCCL if torch.version.hip else NCCL
         version = self._nccl_version = loaded_nccl_version()
         self._share_gpus()
-        rounding = switch_rounding(context, version)
-        self.remarks += rounding
+        on_switch = switch_sums(context, version)
+        self.remarks += on_switch.remarks
         if vendor is RCCL:
             fp8 = Fp8Support()
         elif version < FIRST_WITH_FP8:
@@ -259,7 +258,7 @@ class TorchNcclBackend(TorchBackend):
             float_only=("premulsum",),
             moved_only=fp8.moved_only,
             features=(*_COMMON.features, "streams", "device-scalars"),
-            arithmetic=Arithmetic(saturating_fp8=True, either_neighbour=bool(rounding)),
+            arithmetic=on_switch.arithmetic,
         )
 
     def _share_gpus(self) -> None:

@@ -13,6 +13,7 @@ from mpharness.run.scenarios.observers import OBSERVERS
 from mpharness.run.trial import Trial
 from mpharness.spec.cases import PLAIN
 from mpharness.spec.collectives import COLLECTIVES
+from mpharness.spec.data import BY_ORDER
 from mpharness.spec.errors import Unsupported
 from mpharness.spec.scenarios import SCENARIOS
 
@@ -37,6 +38,9 @@ def _run(context: CaseContext) -> None:
     synchronizes = COLLECTIVES[case.collective].synchronizes
     if case.scenario == PLAIN and not synchronizes:  # The default parts would come to no more than this.
         Trial(context, context.comm, (case,)).run()
+        if case.data in BY_ORDER and case.placement == "inplace":
+            # That call had plain numbers in half its columns, to show an unwritten output. This one has none.
+            Trial(context, context.comm, (case,), data_of=(case._replace(placement="outofplace"),)).run(1)
         return
 
     scenario = SCENARIOS[case.scenario]
