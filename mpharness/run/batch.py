@@ -17,6 +17,7 @@ from mpharness.run.pending import PendingChecks
 from mpharness.run.ranks import Communicator
 from mpharness.run.trial import Trial
 from mpharness.spec.cases import PLAIN, Case
+from mpharness.spec.data import BY_ORDER
 from mpharness.spec.errors import LibraryError, Unsupported
 from mpharness.spec.findings import Finding
 from mpharness.spec.programs import call_steps, steps_of
@@ -118,7 +119,7 @@ def _runner_of(harness: Harness, case: Case) -> Callable[[CaseContext], None]:
     """Return what makes a case's calls. A run of single calls starts sooner without the other modules."""
     if harness.executor:
         return harness.executor.run
-    if case.scenario == PLAIN and not case.opts_in:
+    if case.scenario == PLAIN and not case.opts_in and case.data not in BY_ORDER:
         return _run_single_call
     if case.program:
         from mpharness.run.races.program import run_program

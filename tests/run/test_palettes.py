@@ -204,12 +204,12 @@ def test_further_ranges_are_put_together_from_pieces(tmp_path, monkeypatch, proc
 
 
 def test_a_file_whose_every_result_is_right_is_skipped(tmp_path):
-    values = np.full((9, 5), 100, np.int8)
-    values[:, 4] = 1
+    values = np.random.default_rng(0).integers(-128, 128, (16, 5), np.int8)
+    values[:, 4] = 100  # These overflow too, but can give only a few results.
     palettes = alone(saved(tmp_path, values))
     call = Case("allreduce", "sum", "int8", 4, data="file")
-    assert "no result is wrong" in palettes.get(call, 9, 0).undetectable
-    assert palettes.get(call._replace(elements=5), 9, 0).undetectable is None
+    assert "no result is wrong" in palettes.get(call, 16, 0).undetectable
+    assert palettes.get(call._replace(elements=5), 16, 0).undetectable is None
 
 
 @pytest.mark.parametrize("view", [np.uint16, ml_dtypes.bfloat16])
