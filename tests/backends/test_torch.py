@@ -29,7 +29,7 @@ def assert_only_strided_cases_fail(job, collectives):
     assert job.report["verdict"] in ("pass", "fail"), job.output
     for finding in job.report["findings"]:
         assert finding["kind"] in ("wrong-value", "overrun"), finding
-        assert re.search("-strided$|^alltoall-.*-transposed$", finding["case"]), finding
+        assert finding["case"].endswith("-strided"), finding
         assert finding["case"].partition("-")[0] in collectives, finding
 
 

@@ -38,12 +38,12 @@ class TorchCall:
             raise Unsupported("torch.distributed sends nothing from a rank to itself")
 
     def start(self, *, asynchronous: bool, tag: int = 0) -> list[Any]:
-        """Start the call. Where torch refuses a layout, give it to the output alone, or else to the input.
+        """Start the call. Where torch refuses strided tensors, give it only such an output, or input.
 
         A refusal comes before anything is sent.
         """
         call = self.call
-        if call.variant in LAYOUTS and call.collective in _ALIKE_ON_ALL_RANKS and not call.inplace:
+        if call.variant == "strided" and call.collective in _ALIKE_ON_ALL_RANKS and not call.inplace:
             for contiguous in (None, call.send):
                 self._contiguous = contiguous
                 with suppress(Unsupported), translated_errors(call.collective, call):

@@ -42,7 +42,7 @@ BUGS = (
         versions=("torch 2.13.0", "torch 2.14.1"),
         what="Gloo's `all_to_all_single` treats a strided or transposed output as contiguous, though it "
         "refuses such an input",
-        calls=("alltoall-*-strided", "alltoall-*-transposed"),
+        calls=("alltoall-*-strided",),
         kinds=("wrong-value", "overrun"),
         program="gloo_strided.py all_to_all_output",
         output="1 of 1 collectives are wrong",
