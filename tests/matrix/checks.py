@@ -115,7 +115,8 @@ def _outcomes(records):
         if isinstance(record, Cases):
             passed.update(record.passed)
             failed.update(record.failed)
-            left_out.update(case for reason, cases in record.skipped.items() if reason for case in cases)
+            for reason, cases in (*record.skipped.items(), *record.disabled.items()):
+                left_out.update(cases if reason else ())
     return passed, failed, left_out
 
 
