@@ -9,7 +9,7 @@ import sys
 import numpy as np
 from mpi4py import MPI
 
-faulthandler.dump_traceback_later(10, exit=True)
+faulthandler.dump_traceback_later(3, exit=True)
 world = MPI.COMM_WORLD
 empty = MPI.INT.Create_contiguous(0).Commit()
 own, everyones = np.zeros(1, "i"), np.zeros(2, "i")

@@ -1,17 +1,19 @@
 """A known bug of a released library, and whether it explains a finding."""
 
-import shlex
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from itertools import product
 
 from mpharness.spec.findings import Finding
-from mpharness.spec.records import Library, Start
+from mpharness.spec.layouts import LAYOUTS
+from mpharness.spec.records import Library
 from mpharness.spec.suspects import suspects
 
 ANY_KIND = ("wrong-value", "overrun", "error", "hang", "crash")
 """After a write outside a buffer or a stray message, anything may follow."""
+DERIVED = tuple(name for name, kind in LAYOUTS.items() if kind.derive)
+"""The layouts that have derived datatypes."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,6 +37,8 @@ class KnownBug:
     """Patterns for the ids of the calls that it breaks."""
     fewest_bytes: int = 0
     """Calls whose largest buffer is smaller are not broken."""
+    leaks: str = ""
+    """The resource that it leaks, if that is in no call that a pattern could name."""
     kinds: tuple[str, ...] = ("wrong-value",)
     """The kinds of finding that it causes."""
     found_as: str = ""
@@ -61,6 +65,8 @@ class KnownBug:
         """
         if finding.kind not in self.kinds:
             return False
+        if self.leaks:
+            return finding.cause.startswith(f"{self.leaks},")
         if finding.kind == "leak":  # Its detail names the calls that have a share in it.
             return self._matches(finding.detail.split())
         for call in suspects(finding, ranks):
@@ -95,10 +101,6 @@ def release_of(library: Library) -> str:
     return f"{'torch' if library.name == 'torch-gloo' else library.name} {version}"
 
 
-def environment_of(start: Start) -> dict[str, str]:
-    """Return the library's settings during a run, which its replay command begins with."""
-    try:
-        words = shlex.split(start.command)
-    except ValueError:
-        return {}
-    return {name: value for name, equals, value in (word.partition("=") for word in words) if equals}
+def each_of(pattern: str, *choices: tuple[str, ...]) -> tuple[str, ...]:
+    """Return the pattern with each combination of the choices in place of its braces."""
+    return tuple(pattern.format(*words) for words in product(*choices))
