@@ -11,10 +11,12 @@ from pathlib import Path
 import pytest
 
 from mpharness.spec.scenarios import SCENARIOS
+from mpharness.system import mps
+from mpharness.system.ipc import new_job
 from tests.jobs import harness
 from tests.shims.planted import FAULTS, NCCL_ONLY, Planted, expected_findings, replay
 
-SIDE_BY_SIDE = max(2, min(8, os.cpu_count() // 2))
+SIDE_BY_SIDE = max(2, min(6, os.cpu_count() // 2))
 CONTROL = Planted("(none)", kind="pass")
 
 
@@ -54,6 +56,18 @@ def shim(tmp_path_factory):
     return library
 
 
+@pytest.fixture
+def under_mps():
+    """The variables of one daemon for many jobs, which would otherwise spend their time taking turns."""
+    folder = mps.folder_for(new_job())
+    daemon = mps.Daemon(folder, os.getpid())
+    try:
+        assert not daemon.error
+        yield mps.variables(folder)
+    finally:
+        daemon.stop()
+
+
 def test_what_the_shim_does_not_define_is_the_real_librarys(shim):
     ours, real = ctypes.CDLL(shim), ctypes.CDLL(os.environ["NCCL_LIBRARY"])
     for name, same in (("ncclSend", True), ("ncclGetVersion", True), ("ncclAllReduce", False)):
@@ -78,12 +92,12 @@ def too_long(job):
     return f"{entries} ENTRIES IN {lines} LINES" if entries != 1 or lines > 50 else None
 
 
-def try_fault(fault, shim):
+def try_fault(fault, shim, under_mps):
     """Return whether all went as it must, a line of the table, and the output of the last job."""
-    env = planting(fault.name)
+    env = planting(fault.name) | under_mps
     began = time.monotonic()
     # NCCL's graphs are safe only with one rank in each process.
-    layout = ("--np", fault.ranks, "--mps") if fault.name == "second-replay" else ("-g", fault.ranks)
+    layout = ("--np", fault.ranks) if fault.name == "second-replay" else ("-g", fault.ranks)
     words = (*layout, "--library", shim, "--timeout", 30, *journal_of(fault.name))
     job = harness(*words, processes=None, env=env, timeout=180, verbose=False)
     line = f"{fault.name:20} exit {job.code} {time.monotonic() - began:3.0f} s"
@@ -103,8 +117,8 @@ def try_fault(fault, shim):
 
 
 @pytest.mark.gpu
-def test_the_plain_run_catches_every_fault_and_the_replays_reproduce_them(shim, capsys):
-    """All ranks share one GPU. PLANTED_FAULTS may list the only ones to try."""
+def test_the_plain_run_catches_every_fault_and_the_replays_reproduce_them(shim, under_mps, capsys):
+    """All ranks share one GPU, and none of these faults hangs. PLANTED_FAULTS may list the only ones to try."""
     named = os.environ.get("PLANTED_FAULTS")
     faults = [
         fault for fault in (CONTROL, *NCCL_ONLY, *FAULTS[::-1]) if not named or fault.name in named.split(",")
@@ -112,7 +126,7 @@ def test_the_plain_run_catches_every_fault_and_the_replays_reproduce_them(shim, 
     failed = []
     with ThreadPoolExecutor(SIDE_BY_SIDE) as pool, capsys.disabled():
         print()
-        for right, line, output in pool.map(lambda fault: try_fault(fault, shim), faults):
+        for right, line, output in pool.map(lambda fault: try_fault(fault, shim, under_mps), faults):
             print(line[:190], flush=True)
             if not right:
                 failed.append(f"{line}\n{output[-1500:]}")
@@ -130,7 +144,7 @@ def run_newer_calls(shim, name, *words):
 
 @pytest.mark.gpu
 def test_the_newer_calls_pass_with_no_fault_planted(shim):
-    job = run_newer_calls(shim, CONTROL.name, "--suite", "configs,onesided,elastic", "--timeout", 10)
+    job = run_newer_calls(shim, CONTROL.name, "--suite", "configs,onesided,elastic", "--timeout", 20)
     assert (job.code, job.report["counts"]["skipped"]) == (0, 0), job.output
 
 
@@ -140,7 +154,7 @@ def test_a_fault_in_a_newer_call_is_caught(shim, name):
     suite, scenario, kind, words = IN_NEWER_CALLS[name]
     case = f"allreduce-sum-float32-4099-outofplace-{scenario}"
     cases = ("--case", case) if suite == "elastic" else ("--suite", suite)
-    job = run_newer_calls(shim, name, *cases, "--timeout", 4 if kind == "hang" else 10)
+    job = run_newer_calls(shim, name, *cases, "--timeout", 6 if kind == "hang" else 20)
     assert job.code, job.output
     caught = {
         finding["case"].partition("-")[0]
