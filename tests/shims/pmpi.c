@@ -23,7 +23,7 @@ static void run(const struct call *call, struct edit edit) {
 static struct call begin(int collective, const void *send, void *recv, count_t count, MPI_Datatype type,
                          MPI_Op op, int root, MPI_Comm comm, int recorded) {
   struct call call = {.collective = collective, .root = root, .count = count, .recv = recv};
-  int world;
+  int world, inter;
   call.op = op == MPI_SUM ? SUM : op == MPI_PROD ? PROD : op == MPI_MAX ? MAX : op == MPI_MIN ? MIN : OTHER_OP;
   call.type = type == MPI_INT32_T    ? INT32
               : type == MPI_UINT32_T ? UINT32
@@ -38,6 +38,8 @@ static struct call begin(int collective, const void *send, void *recv, count_t c
   PMPI_Comm_size(comm, &call.size);
   PMPI_Comm_size(MPI_COMM_WORLD, &world);
   call.split = call.size < world;
+  PMPI_Comm_test_inter(comm, &inter);
+  if (inter) call.collective = -1; /* The faults take a rank's own input to be part of its result. */
   scratch = memory;
   place_in(&group, &call);
   before(&call);

@@ -1,5 +1,6 @@
 """Faults planted below the harness, through MPI's profiling interface."""
 
+import re
 from functools import cache
 from pathlib import Path
 
@@ -13,23 +14,41 @@ REPLAYED = ("tail", "second-replay", "split")
 each_fault = pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: fault.name)
 
 
+def compiled(source, folder, under="default"):
+    launcher = mpi(under)
+    prefix = Path(launcher.mpirun).parent.parent
+    if (prefix / "include/mpi.h").exists():
+        library = next(prefix.glob("lib/libmpi.so.*"))
+        flags = [f"-I{prefix}/include", library, f"-Wl,-rpath,{library.parent}"]
+    else:
+        shown = run([launcher.mpirun.replace("mpirun", "mpicc"), "-show"]).output
+        flags = shown.split()[1:]
+    return compile_c(Path(__file__).with_name(source), folder, *flags)
+
+
 @pytest.fixture(scope="module")
 def planting(tmp_path_factory):
     """The environment that plants a fault in one of the MPIs."""
-
-    @cache
-    def shim(under):
-        launcher = mpi(under)
-        prefix = Path(launcher.mpirun).parent.parent
-        if (prefix / "include/mpi.h").exists():
-            library = next(prefix.glob("lib/libmpi.so.*"))
-            flags = [f"-I{prefix}/include", library, f"-Wl,-rpath,{library.parent}"]
-        else:
-            shown = run([launcher.mpirun.replace("mpirun", "mpicc"), "-show"]).output
-            flags = shown.split()[1:]
-        return compile_c(Path(__file__).with_name("pmpi.c"), tmp_path_factory.mktemp(under), *flags)
-
+    shim = cache(lambda under: compiled("pmpi.c", tmp_path_factory.mktemp(under), under))
     return lambda name, under="default": {"LD_PRELOAD": str(shim(under)), "PLANTED_FAULT": name}
+
+
+def test_the_library_gets_the_arguments_that_trigger_real_bugs(tmp_path):
+    collectives = "gather,gatherv,alltoall,reduce,neighborallgather,neighboralltoallv"
+    shim = compiled("triggers.c", tmp_path)
+    job = harness("--suite", "layouts", "--collective", collectives, env={"LD_PRELOAD": str(shim)})
+    assert job.code == 0, job.output
+    assert set(re.findall("<(.*?)>", job.output)) == {
+        "no datatype off the root",
+        "a count below 0 beside MPI_IN_PLACE",
+        "one way between two groups",
+        "a displacement below 0",
+        "a displacement on one rank",
+        "no arrays on a rank with no targets",
+        "no arrays on a rank with no sources",
+        "one very long item",
+        "an op that is freed early",
+    }
 
 
 @each_fault
