@@ -90,7 +90,7 @@ class Cause:
         if self.count > 2 and ranks > (2 if self.first.kind == "ranks-disagree" else 1) and one_rank_each:
             if len({(found.rank, found.host) for found in self.findings}) == 1:
                 phrases.append(f"only rank {self.first.rank}")
-            elif ranks > 2:
+            elif ranks > 2 and self.first.kind != "ranks-disagree":
                 phrases.append("only 1 rank at a time")
         if phrases and ranks == 1:
             phrases.append("only 1 rank (no other number was tried)")

@@ -25,6 +25,7 @@ _MOST_LEFT = 0.75
 """A likeness is told only if it leaves no more than this share of the cases to search."""
 _OPTIONAL = ("op", "root", "scalars")
 """Some calls have no value on these axes. A bug that such a call shows cannot depend on the axis."""
+_ORDINARY = ("exact data", "plain calls")
 _KINDS = {"float": "floats", "signed": "signed integers", "unsigned": "unsigned integers"}
 
 
@@ -223,8 +224,8 @@ class CallRegion:
 
 
 def _phrase(axis: str, values: set[str]) -> str:
-    """Return the values as words. Too many say nothing, and nor do the kinds of data that most cases have."""
-    if len(values) > _VALUES_TOLD or (axis == "data" and "exact data" in values and len(values) > 1):
+    """Return the values as words. Too many say nothing, and nor does a list with the ordinary value in it."""
+    if len(values) > _VALUES_TOLD or (len(values) > 1 and not values.isdisjoint(_ORDINARY)):
         return ""
     *names, last = [dtype for dtype in DTYPES if dtype in values] or sorted(values)
     noun = {"data": " data", "scenario": " cases"}.get(axis, "")

@@ -1,6 +1,7 @@
 """What is printed when a run is over. Its length is bounded, and its last line is the verdict."""
 
 import textwrap
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 
@@ -15,6 +16,7 @@ from mpharness.spec.records import Table
 
 _CAUSES_IN_FULL, _CAUSES, _REASONS, _ROWS, _FINDING_LINES, _MATRIX = 6, 20, 6, 200, 120, 12
 _BRIEF_LINES, _SYMPTOMS, _SHORT_FINDING_LINES = 5, 5, 16
+_LACKS, _LACKS_NAMED = ("the backend has no ", "the backend lacks the feature "), 4
 _FAMILIES = ("int", "uint", "float8", "float", "C signed", "C unsigned", "")
 
 
@@ -65,10 +67,23 @@ def _in_brief(tally: Tally) -> list[ConsoleLine]:
 
 def _not_tested(tally: Tally) -> Iterator[str]:
     """Yield a line with the commonest reasons for skipping, after those for which cases were set aside."""
-    reasons = tally.reasons["skipped"].most_common()
+    reasons = _with_lacks_joined(tally.reasons["skipped"]).most_common()
     reasons.sort(key=lambda entry: not entry[0].startswith("set aside"))
-    if reasons:
+    if reasons and not tally.comparison:  # A comparison says what no longer ran.
         yield f"Not tested here: {_commonest(reasons)}"
+
+
+def _with_lacks_joined(reasons: Counter[str]) -> Counter[str]:
+    """Return the reasons, with one for all that differ only in what the backend lacks."""
+    alike: dict[str, list[str]] = {}
+    for reason, _ in reasons.most_common():
+        start = reason.rpartition(" ")[0] if reason.startswith(_LACKS) else reason
+        alike.setdefault(start, []).append(reason)
+    joined: Counter[str] = Counter()
+    for first, *others in alike.values():
+        names = [first, *(other.rpartition(" ")[2] for other in others)]
+        joined[listed(names, _LACKS_NAMED)] = sum(reasons[reason] for reason in (first, *others))
+    return joined
 
 
 def _expected(tally: Tally) -> Iterator[str]:

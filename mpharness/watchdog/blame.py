@@ -32,6 +32,8 @@ _STUCK = {
 _WAITING_FRAME = re.compile("/torch/distributed/|/mpharness/(world|backends/torch)/")
 _CLUTTER = re.compile(
     r'\n  File ".*/watchdog/forked\.py", line \d+ in _work_and_exit(\n  File .*)*|\nExtension modules: .*'
+    r"|(?<!first\):)"
+    r'\n  File "(<frozen importlib.*|.*/mpharness/run/(job|check|runner|batch)\.py)", line \d+ in .*'
 )
 _LINES = 12
 _RANGES = 8
@@ -185,7 +187,7 @@ def _when(one: RankStatus) -> str:
 
 
 def _without_clutter(stack: str) -> str:
-    """Return a stack without the frames that started the watchdog, and faulthandler's list of modules."""
+    """Return a stack without the outer frames that every run has, and faulthandler's list of modules."""
     return _CLUTTER.sub("", stack).strip()
 
 

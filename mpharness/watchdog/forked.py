@@ -67,7 +67,7 @@ def run_watched(
             for unused in (watchdog_end, pmi_watchdog_end, pmi_process_end):
                 unused.close()
             output.divert()
-            _work_and_exit(work, MonitoredProgress(process_end, files, on_join=output.restore))
+            _work_and_exit(work, MonitoredProgress(process_end, files, on_first_call=output.restore))
         finally:
             os._exit(1)
     process_end.close()
@@ -136,7 +136,7 @@ class ForkedProcess(MonitoredProcess):
             self._hydra.relay(loop, self._cleanup, on_abort)
 
     def crashed(self, report: CrashReport) -> JobExit:
-        if not self.joined and (words := self._start_up_output.last_words()):
+        if words := self._start_up_output.last_words():
             report = report._replace(detail=f"its last words:\n{words}\n{report.detail}")
         return super().crashed(report)
 

@@ -75,10 +75,10 @@ class MonitoredProgress(Progress):
         files: PrivateFiles,
         *,
         keep_faulthandler: bool = False,
-        on_join: Callable[[], None] | None = None,
+        on_first_call: Callable[[], None] | None = None,
     ) -> None:
         """With `keep_faulthandler`, the stack of a crash goes where the program has chosen."""
-        self.keep_faulthandler, self._on_join = keep_faulthandler, on_join
+        self.keep_faulthandler, self._on_first_call = keep_faulthandler, on_first_call
         self._connection, self._sending = Connection(channel, pickle), allocate_lock()
         self._private = mmap.mmap(files.memory, table.PRIVATE_SIZE)
         self._stacks = files.stacks
@@ -110,8 +110,6 @@ class MonitoredProgress(Progress):
                 return replies[0]
 
     def join(self, group: ControlGroup, ranks_per_process: int) -> None:
-        if self._on_join:
-            self._on_join()
         self.catch_signals()  # MPI libraries install handlers of their own.
         index, size = group.neighbours.index(group.process), table.table_size(len(group.neighbours))
         node = f"{group.job}-{group.neighbours[0]}"
@@ -179,6 +177,9 @@ class MonitoredProgress(Progress):
     def step(self, step: Step) -> None:
         self._ticks = ticks = self._ticks + _TICK
         self._words[0] = ticks + step
+        if self._on_first_call and step in (Step.FILLING, Step.CALLING):
+            started, self._on_first_call = self._on_first_call, None
+            started()
 
     def markers(self) -> memoryview:
         if not self._queueing:

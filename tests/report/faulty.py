@@ -22,6 +22,10 @@ class Faulty(Backend):
             os.environ["NCCL_STAND_IN"] = "odd"
 
     def create(self):
+        if self.fault in ("aborts", "killed"):
+            os.write(2, b"cannot map the ring\n")
+        if self.fault == "aborts":
+            os.abort()
         if self.fault == "leaks":
             os.open(os.devnull, os.O_RDONLY)
         return [MPI.COMM_WORLD.Dup()]

@@ -35,3 +35,13 @@ def test_a_crash_at_start_up_gives_the_last_words_the_setting_and_a_replay():
     assert setting in crash["message"]
     (again,) = replay(crash).report["findings"]
     assert (again["kind"], again["replay"]) == ("crash", crash["replay"])
+
+
+@pytest.mark.parametrize(("fault", "at_start_up"), [("aborts", True), ("killed", False)])
+def test_start_up_lasts_until_the_first_call(fault, at_start_up):
+    job = harness("--backend", "tests.report.faulty:Faulty", "--count", "7", env={"FAULT": fault})
+    (crash,) = job.report["findings"]
+    assert ("its last words:\ncannot map the ring" in crash["detail"]) == at_start_up, job.output
+    assert "cannot map the ring" in job.output.splitlines()
+    assert "\0" not in job.output
+    assert "journal_job" not in crash["detail"]

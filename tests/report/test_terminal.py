@@ -146,3 +146,10 @@ def test_quiet_keeps_the_failures():
     lines = shown([start(), finding(), Cases(failed=(CASE,))], io.StringIO(), verbosity=-1).splitlines()
     assert [line.split()[-1] for line in lines if line.startswith("  replay")] == [CASE]
     assert lines[-1].startswith("FAIL")
+
+
+def test_what_the_backend_lacks_is_said_once():
+    skipped = {f"the backend has no avg of {dtype}": (OTHER,) for dtype in ("int8", "uint8", "int32")}
+    run = [start(), Cases(passed=(CASE,), skipped=skipped | {"overlap needs 3 ranks": (OTHER,)})]
+    line = "Not tested here: the backend has no avg of int8, uint8, int32 (3); overlap needs 3 ranks (1)"
+    assert line in shown(run, io.StringIO(), verbosity=0).splitlines()
