@@ -12,7 +12,7 @@ from mpharness.spec.suspects import case_named
 EXAMPLES = 20
 _RARE = 0.1
 """A diagnosis is a guess if it fits fewer cases than this share of those that the commonest fits."""
-_NO_DIAGNOSIS = ("", "unexplained values")
+NO_DIAGNOSIS = ("", "unexplained values")
 
 SymptomKey = tuple[str, str]
 """A finding's kind and cause."""
@@ -69,11 +69,12 @@ class Cause:
         self.symptoms = []
         """The commonest comes first."""
         for key in sorted(counts, key=lambda key: -counts[key]):
-            diagnosed = key[0] == "wrong-value" and key[1] not in _NO_DIAGNOSIS
+            first = next(iter(by_symptom[key].values()))
+            diagnosed = key[0] == "wrong-value" and key[1] not in NO_DIAGNOSIS and region is not None
             guess = diagnosed and (
                 counts[key] < _RARE * commonest or _by_chance(list(by_symptom[key].values()))
             )
-            self.symptoms.append(CountedSymptom(next(iter(by_symptom[key].values())), counts[key], guess))
+            self.symptoms.append(CountedSymptom(first, counts[key], guess))
         self.first = self.symptoms[0].first
         """The first finding with the commonest symptom."""
 

@@ -149,6 +149,21 @@ class CallRegion:
                 cases &= self._passed.with_values(axis, values)
         return cases
 
+    @property
+    def passes_of_its_sizes(self) -> int:
+        """The passed cases of its collectives whose counts lie within it."""
+        passed = self._passed
+        return passed.with_counts(self.low, self.high) & passed.with_values(
+            "collective", self.values["collective"]
+        )
+
+    @property
+    def limits(self) -> set[str]:
+        """The axes on which its rule confines it to something out of the ordinary."""
+        return {
+            each.axis for each in self.rule if self.values.get(each.axis, set()).isdisjoint(("", *_ORDINARY))
+        }
+
     def size_of(self, passes: int) -> float:
         """Return how many cases of the run a set of passed ones stands for."""
         return passes.bit_count() / self._passed.rate
@@ -208,7 +223,7 @@ class CallRegion:
             return
         passed, low, high = self._passed, self.low, self.high
         for axis, values in self.values.items():
-            if "" in values or (axis == "parity" and low == high):
+            if ("" in values and axis in _OPTIONAL) or (axis == "parity" and low == high):
                 continue
             terms = 3 if axis in ("kind", "width") else len(values)  # Two dtypes are better named.
             choices = math.comb(len(passed.by_value[axis].keys() | values), len(values))
@@ -225,7 +240,7 @@ class CallRegion:
 
 def _phrase(axis: str, values: set[str]) -> str:
     """Return the values as words. Too many say nothing, and nor does a list with the ordinary value in it."""
-    if len(values) > _VALUES_TOLD or (len(values) > 1 and not values.isdisjoint(_ORDINARY)):
+    if len(values) > _VALUES_TOLD or "" in values or (len(values) > 1 and not values.isdisjoint(_ORDINARY)):
         return ""
     *names, last = [dtype for dtype in DTYPES if dtype in values] or sorted(values)
     noun = {"data": " data", "scenario": " cases"}.get(axis, "")

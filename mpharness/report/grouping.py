@@ -7,8 +7,9 @@ collective and one symptom, and two clusters join unless the run gives a reason 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
-from mpharness.report.causes import Cause, SymptomKey, symptom_of
+from mpharness.report.causes import NO_DIAGNOSIS, Cause, SymptomKey, symptom_of
 from mpharness.report.features import CallRegion, Passed
 from mpharness.spec.cases import Case
 from mpharness.spec.findings import FATAL, Finding
@@ -18,6 +19,8 @@ from mpharness.spec.suspects import alone, case_named, suspects
 _WRONG_DATA = ("wrong-value", "overrun", "input-changed", "ranks-disagree")
 _RELIABLE = 0.5
 """A cluster is reliable if at least this share of the cases that are like its own have failed."""
+_COMMON = 0.1
+"""A symptom is common in a cluster if it is at least this share of the commonest. Rarer ones may be chance."""
 _SPORADIC = 0.1
 _CHANCE = 1e-3
 _MOST_CAUSES = 60
@@ -32,7 +35,7 @@ class _Cluster:
     """Failures that are taken to have one cause."""
 
     findings: list[Finding]
-    symptoms: set[SymptomKey]
+    symptoms: Counter[SymptomKey]
     region: CallRegion
 
     @property
@@ -41,9 +44,18 @@ class _Cluster:
 
     @property
     def kinds(self) -> set[str]:
-        """The kinds of finding that make up a tenth of it or more."""
-        counts = Counter(finding.kind for finding in self.findings)
-        return {kind for kind, number in counts.items() if 10 * number >= len(self.findings)}
+        """The kinds of finding that are common in it."""
+        return {kind for kind, _ in self._common_symptoms()}
+
+    @property
+    def diagnoses(self) -> set[SymptomKey]:
+        """Its common symptoms, less the unexplained wrong values that any bug may give."""
+        common = self._common_symptoms()
+        return {(kind, cause) for kind, cause in common if cause not in NO_DIAGNOSIS} or common
+
+    def _common_symptoms(self) -> set[SymptomKey]:
+        least = _COMMON * max(self.symptoms.values())
+        return {symptom for symptom, number in self.symptoms.items() if number >= least}
 
     @property
     def reliable(self) -> bool:
@@ -51,7 +63,7 @@ class _Cluster:
 
     def absorb(self, other: "_Cluster") -> None:
         self.findings += other.findings
-        self.symptoms |= other.symptoms
+        self.symptoms += other.symptoms
         self.region |= other.region
 
 
@@ -65,21 +77,24 @@ def causes_of(
 ) -> list[Cause]:
     """Return the causes: hangs and crashes first, then those with the most cases.
 
-    Notes, whose cases have passed, and findings that name no call go by their symptom alone.
+    Notes, whose cases have passed, and findings that name no call go by their symptom alone. But the
+    wrong values of a user's kernel are one cause, since their pattern changes with the data.
     """
     charged: list[_Charged] = []
     vague: list[tuple[Finding, list[Case]]] = []
     by_symptom: dict[SymptomKey, list[Finding]] = {}
     for finding in findings:
         calls = _calls_of(finding, ranks)
-        if finding.note or not calls:
+        if finding.case and not (calls or finding.note) and finding.kind == "wrong-value":
+            by_symptom.setdefault((finding.kind, ""), []).append(finding)
+        elif finding.note or not calls:
             by_symptom.setdefault(symptom_of(finding), []).append(finding)
         elif len({call[:3] for call in calls}) == 1:
             charged.append((finding, calls[0]))
         else:
             vague.append((finding, calls))
 
-    clusters = _joined(_first_clusters(charged, passed())) if charged else []
+    clusters = _clusters(charged, passed()) if charged else []
     for finding, calls in vague:
         if home := _home_of(finding, calls, clusters):
             home.findings.append(finding)
@@ -118,14 +133,24 @@ def _home_of(finding: Finding, calls: Sequence[Case], clusters: Iterable[_Cluste
     return min(homes, key=lambda each: symptom_of(finding) not in each.symptoms, default=None)
 
 
-def _first_clusters(charged: Iterable[_Charged], passed: Passed) -> Iterator[_Cluster]:
-    alike: dict[tuple[str, SymptomKey], list[_Charged]] = {}
+def _clusters(charged: Iterable[_Charged], passed: Passed) -> list[_Cluster]:
+    """Join failures within each collective first, so that a stray symptom does not link two of them."""
+    by_collective: dict[str, list[_Charged]] = {}
     for finding, call in charged:
-        alike.setdefault((call.collective, symptom_of(finding)), []).append((finding, call))
-    for (_, symptom), members in alike.items():
+        by_collective.setdefault(call.collective, []).append((finding, call))
+    within = (_joined(_first_clusters(members, passed)) for members in by_collective.values())
+    return _joined(chain.from_iterable(within))
+
+
+def _first_clusters(charged: Iterable[_Charged], passed: Passed) -> Iterator[_Cluster]:
+    alike: dict[SymptomKey, list[_Charged]] = {}
+    for finding, call in charged:
+        alike.setdefault(symptom_of(finding), []).append((finding, call))
+    for symptom, members in alike.items():
         for part in _connected(members):
             calls = {finding.case: call for finding, call in part}.values()
-            yield _Cluster([finding for finding, _ in part], {symptom}, CallRegion(passed, calls))
+            findings = [finding for finding, _ in part]
+            yield _Cluster(findings, Counter({symptom: len(findings)}), CallRegion(passed, calls))
 
 
 def _connected(members: Sequence[_Charged]) -> Iterable[list[_Charged]]:
@@ -143,7 +168,7 @@ def _joined(clusters: Iterable[_Cluster]) -> list[_Cluster]:
     while True:
         kept: list[_Cluster] = []
         for cluster in sorted(waiting, key=lambda each: -each.region.failures):
-            homes = sorted(kept[:_MOST_CAUSES], key=lambda each: each.symptoms.isdisjoint(cluster.symptoms))
+            homes = sorted(kept[:_MOST_CAUSES], key=lambda each: each.diagnoses.isdisjoint(cluster.diagnoses))
             if home := next((each for each in homes if not _apart(each, cluster)), None):
                 home.absorb(cluster)
             else:
@@ -157,7 +182,7 @@ def _apart(large: _Cluster, small: _Cluster) -> bool:
     """Return whether the run gives a reason to think that two clusters have different causes."""
     if large.family != small.family:
         return True
-    if large.symptoms.isdisjoint(small.symptoms) and _unrelated(large, small):
+    if large.diagnoses.isdisjoint(small.diagnoses) and _unrelated(large, small):
         return True
     return _passes_lie_between(large, small)
 
@@ -168,16 +193,17 @@ def _unrelated(large: _Cluster, small: _Cluster) -> bool:
     disjoint = {
         axis for axis, values in large.region.values.items() if values.isdisjoint(small.region.values[axis])
     }
-    limits = {condition.axis for condition in both.rule}
+    limits = both.limits
     if "collective" in disjoint:
         # They may still share a limit, as two collectives do that both mishandle strided tensors.
         shared = limits - disjoint - {"count", "data"}
         return not shared and (large.reliable or small.reliable or large.family != "wrong data")
-    if not small.reliable:
+    diagnosed = all(cause not in NO_DIAGNOSIS for _, cause in large.diagnoses | small.diagnoses)
+    if not small.reliable or (not diagnosed and large.kinds == small.kinds):
         return False
     if "op" in disjoint & limits or ("dtype" in disjoint and limits & {"dtype", "kind", "width"}):
         return True
-    narrower = {condition.axis for condition in small.region.rule} - limits
+    narrower = small.region.limits - limits
     one_pair = all(len(small.region.values[axis]) == 1 < len(both.values[axis]) for axis in ("op", "dtype"))
     if narrower.isdisjoint({"op", "dtype"}) and not one_pair:
         return False
@@ -190,8 +216,13 @@ def _passes_lie_between(large: _Cluster, small: _Cluster) -> bool:
     if not rates:
         return False
     both = large.region | small.region
-    between = both.size_of(both.passes & ~large.region.passes & ~small.region.passes)
-    if not large.region.values["collective"].isdisjoint(small.region.values["collective"]) and len(rates) < 2:
+    passes = both.passes & ~large.region.passes & ~small.region.passes
+    same_collective = not large.region.values["collective"].isdisjoint(small.region.values["collective"])
+    if not same_collective and "count" in large.region.limits & small.region.limits:
+        # One limit in bytes lies at another count in each collective.
+        passes &= large.region.passes_of_its_sizes | small.region.passes_of_its_sizes
+    between = both.size_of(passes)
+    if same_collective and len(rates) < 2:
         # Within a collective, a few stray failures are more likely the edge of a bug than another one.
         return between > large.region.failures
     return between > small.region.failures / 4 and (1 - min(rates)) ** between < _CHANCE

@@ -3,10 +3,13 @@
 import shlex
 from collections.abc import Sequence
 from itertools import takewhile
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from mpharness.spec.findings import Finding
 from mpharness.spec.records import Start
+
+if TYPE_CHECKING:
+    from mpharness.spec.known_bugs.bug import KnownBug
 
 
 class BugMatch(NamedTuple):
@@ -36,13 +39,18 @@ class ReleaseBugs:
         self._environment = _settings_in(start.command)
 
     def matching(self, findings: Sequence[Finding]) -> list[BugMatch]:
-        """Return the bugs that explain some of these findings, first the one that explains the most cases."""
-        matches = []
-        for bug in self._bugs:
-            explained = (found for found in findings if bug.explains(found, self._ranks, self._environment))
-            if cases := {found.case or id(found) for found in explained}:
+        """Return the bug that explains the most of these findings, and then each that explains further ones."""
+        explained = [(bug, self._cases_explained(bug, findings)) for bug in self._bugs]
+        matches, covered = [], set[object]()
+        for bug, cases in sorted(explained, key=lambda pair: -len(pair[1])):
+            if not cases <= covered:
+                covered |= cases
                 matches.append(BugMatch(bug.what, bug.issue, bug.fix_for(self._release), len(cases)))
-        return sorted(matches, key=lambda match: -match.cases)
+        return matches
+
+    def _cases_explained(self, bug: "KnownBug", findings: Sequence[Finding]) -> set[object]:
+        ranks, environment = self._ranks, self._environment
+        return {found.case or id(found) for found in findings if bug.explains(found, ranks, environment)}
 
 
 def _settings_in(command: str) -> dict[str, str]:

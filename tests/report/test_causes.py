@@ -112,3 +112,30 @@ def test_an_error_at_the_end_of_a_program_is_charged_to_the_call_that_it_names()
     program = "broadcast-int8-3-inplace-races:group:reducescatter+max+group:allreduce+sum+group"
     error = finding(program, kind="error", message="MPI_Ireduce_scatter_block failed: Invalid MPI_Op")
     assert [call.collective for call in suspects(error, 2)] == ["reducescatter"]
+
+
+def test_a_stray_symptom_in_common_does_not_join_two_bugs():
+    def stray(case):
+        return case.elements == 1 and case.dtype == "int8" and case.offset and case.op in (None, "sum")
+
+    first, second, garbage = of("allreduce"), of("gather"), {"cause": "unexplained values"}
+    found = causes(
+        (lambda c: first(c) and not stray(c), {"kind": "overrun", "cause": "past the end"}),
+        (lambda c: second(c) and not stray(c), {}),
+        (lambda c: (first(c) or second(c)) and stray(c), garbage),
+    )
+    collectives = [{each.case.partition("-")[0] for each in cause.findings} for cause in found]
+    assert collectives == [{"allreduce"}, {"gather"}]
+
+
+def test_a_bug_is_one_cause_where_its_values_cannot_be_explained():
+    explained = (lambda c: c.collective == "allreduce" and c.dtype != "int8", {})
+    assert len(causes(explained, (of("allreduce", dtype="int8"), {"cause": "unexplained values"}))) == 1
+
+
+def test_the_wrong_values_of_a_kernel_are_one_cause():
+    tally = Tally()
+    for tokens, cause in enumerate(["normed: a factor"] * 20 + ["normed: one row"], 1):
+        tally.add(finding(f"kernel-bfloat16-tokens={tokens}-peaks", cause=cause))
+    (cause,) = tally.failures.causes
+    assert [(symptom.cases, symptom.guess) for symptom in cause.symptoms] == [(20, False), (1, False)]
