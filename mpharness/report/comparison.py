@@ -7,7 +7,7 @@ from functools import cached_property
 from mpharness.report.words import listed, several
 from mpharness.spec.disabling import without_pool
 from mpharness.spec.findings import FATAL, Finding
-from mpharness.spec.records import Cases, Record, Start
+from mpharness.spec.records import Cases, End, Record, Start
 from mpharness.spec.suspects import case_named, is_program, mixes_calls, suspects
 
 _FAILED_BEFORE = "it failed in the old run too"
@@ -33,6 +33,7 @@ class _Outcomes:
         self.alone: set[_Signature] = set()
         self.in_programs: set[_Signature] = set()
         """The calls that failed in programs. `alone` has those that failed in other cases."""
+        self.unfinished = False
         self._strict, self._ranks = False, 1
 
     def add(self, record: Record) -> None:
@@ -46,6 +47,8 @@ class _Outcomes:
                 for outcome, by_reason in (("skipped", record.skipped), ("disabled", record.disabled)):
                     for reason, ids in by_reason.items():
                         self.left_out.update(dict.fromkeys(map(without_pool, ids), f"{outcome}: {reason}"))
+            case End():
+                self.unfinished |= record.verdict == "interrupted"
             case Finding() if self._strict or not record.note:
                 self._add_failure(record)
 
@@ -156,6 +159,8 @@ class RunComparison:
     def sentences(self, most: int = 3) -> list[str]:
         """Return what is fixed and what no longer ran, naming so many cases of each sort."""
         lines = []
+        if self._old.unfinished:
+            lines.append("The old run was interrupted, so failures that it did not reach count as new")
         if self.fixed:
             lines.append(
                 f"{several(len(self.fixed), 'case is', 'cases are')} fixed: {listed(self.fixed, most)}"

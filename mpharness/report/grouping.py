@@ -20,7 +20,7 @@ _WRONG_DATA = ("wrong-value", "overrun", "input-changed", "ranks-disagree")
 _RELIABLE = 0.5
 """A cluster is reliable if at least this share of the cases that are like its own have failed."""
 _COMMON = 0.1
-"""A symptom is common in a cluster if it is at least this share of the commonest. Rarer ones may be chance."""
+"""A symptom is common if it is at least this share of the commonest. Rarer ones may be chance."""
 _SPORADIC = 0.1
 _CHANCE = 1e-3
 _MOST_CAUSES = 60
@@ -182,9 +182,16 @@ def _apart(large: _Cluster, small: _Cluster) -> bool:
     """Return whether the run gives a reason to think that two clusters have different causes."""
     if large.family != small.family:
         return True
-    if large.diagnoses.isdisjoint(small.diagnoses) and _unrelated(large, small):
-        return True
-    return _passes_lie_between(large, small)
+    if large.diagnoses.isdisjoint(small.diagnoses):
+        return _unrelated(large, small) or _passes_lie_between(large, small)
+    return not _same_weakness(large.region, small.region) and _passes_lie_between(large, small)
+
+
+def _same_weakness(one: CallRegion, other: CallRegion) -> bool:
+    """Return whether different collectives fail only in special scenarios, and have one of them in common."""
+    special = "scenario" in one.limits & other.limits
+    shared = not one.values["scenario"].isdisjoint(other.values["scenario"])
+    return special and shared and one.values["collective"].isdisjoint(other.values["collective"])
 
 
 def _unrelated(large: _Cluster, small: _Cluster) -> bool:

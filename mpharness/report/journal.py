@@ -95,13 +95,15 @@ def read_runs(path: str | os.PathLike[str]) -> Iterator[Record]:
     """
     try:
         with open(path, "rb") as file:
-            _check_header(file.readline(4096), path)
-            yield from _runs(iter(lambda: file.readline(MAX_LINE), b""), path)
+            first_lines = enumerate(iter(lambda: file.readline(4096), b""), 1)
+            number, header = next((each for each in first_lines if not each[1].isspace()), (1, b""))
+            _check_header(header, path)
+            yield from _runs(enumerate(iter(lambda: file.readline(MAX_LINE), b""), number + 1), path)
     except OSError as error:
         raise UsageError(f"cannot read the journal {path}: {error.strerror}") from None
 
 
-def _runs(lines: Iterable[bytes], path: str | os.PathLike[str]) -> Iterator[Record]:
+def _runs(lines: Iterable[tuple[int, bytes]], path: str | os.PathLike[str]) -> Iterator[Record]:
     under_way, started = True, False
     broken: UsageError | None = None
     """The complaint about a line that is no JSON. It stands unless that was the last line of its run."""
@@ -133,12 +135,12 @@ def _runs(lines: Iterable[bytes], path: str | os.PathLike[str]) -> Iterator[Reco
         yield CUT_OFF
 
 
-def _values(lines: Iterable[bytes]) -> Iterator[tuple[int, Any, bool]]:
+def _values(lines: Iterable[tuple[int, bytes]]) -> Iterator[tuple[int, Any, bool]]:
     """Yield each line's number, its parsed JSON or a `ValueError`, and whether it began in mid-line.
 
     `cat` puts the first line of a journal right behind the last of one that was cut off.
     """
-    for number, line in enumerate(lines, 2):
+    for number, line in lines:
         if line.isspace():
             continue
         try:

@@ -39,7 +39,7 @@ class ReleaseBugs:
         self._environment = _settings_in(start.command)
 
     def matching(self, findings: Sequence[Finding]) -> list[BugMatch]:
-        """Return the bug that explains the most of these findings, and then each that explains further ones."""
+        """Return the bug that explains most of these findings, and then each that explains further ones."""
         explained = [(bug, self._cases_explained(bug, findings)) for bug in self._bugs]
         matches, covered = [], set[object]()
         for bug, cases in sorted(explained, key=lambda pair: -len(pair[1])):

@@ -44,4 +44,5 @@ def test_start_up_lasts_until_the_first_call(fault, at_start_up):
     assert ("its last words:\ncannot map the ring" in crash["detail"]) == at_start_up, job.output
     assert "cannot map the ring" in job.output.splitlines()
     assert "\0" not in job.output
+    assert replay(crash, env={"FAULT": fault}).code == 3
     assert "journal_job" not in crash["detail"]

@@ -107,6 +107,14 @@ def test_a_run_that_was_cut_off_does_not_pass_a_comparison(tmp_path):
     assert main(["compare", str(FIXTURE), journal(tmp_path / "cut", Cases(passed=(CASE,)), end=())]) == 130
 
 
+def test_compare_says_so_if_the_old_run_was_cut_off(tmp_path, capsys):
+    old, new = tmp_path / "old", journal(tmp_path / "new", *failing(CASE))
+    journal(old, Cases(passed=(OTHER,)), end=())
+    old.write_text("\n" + old.read_text(), newline="\r\n")
+    assert main(["compare", str(old), new]) == 1
+    assert "The old run was interrupted" in capsys.readouterr().out
+
+
 def test_a_real_job_neither_stops_at_an_expected_failure_nor_shrinks_it(tmp_path):
     known, kept = tmp_path / "known", tmp_path / "journal"
     known.write_text("allreduce-*")
