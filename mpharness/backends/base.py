@@ -155,7 +155,7 @@ class Backend:
     contract = Contract()
     """With the feature `several-ranks`, a process may own several, whose calls then come in one group.
 
-    docs/suites.md lists the other features.
+    docs/reference/suites.md lists the other features.
     """
     tuner = Tuner()
 

@@ -20,7 +20,7 @@ class MissingOperation(UsageError, AttributeError):
     """A reference used an operation that has no bounds. `hasattr` takes it for a missing attribute."""
 
     def __init__(self, name: str) -> None:
-        super().__init__(f"a reference cannot use {name}. docs/references.md lists what it can use")
+        super().__init__(f"a reference cannot use {name}. docs/reference/kernels.md lists what it can use")
 
 
 class _ValuesAndIndices:

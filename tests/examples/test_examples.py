@@ -1,17 +1,9 @@
-"""Every example runs, and so does every snippet of the pages for developers."""
+"""Every example runs. tests/docs runs the snippets of the manual."""
 
 import re
-import shlex
-from importlib.util import find_spec
-
-import pytest
 
 from tests.jobs import ROOT, harness, mpi, run
-from tests.pytest_plugin.runs import PLUGINS, run_pytest
-
-
-def snippets(page):
-    return re.findall(r"^```python\n(.*?)^```", (ROOT / "docs" / page).read_text(), re.DOTALL | re.MULTILINE)
+from tests.pytest_plugin.runs import PLUGINS
 
 
 def test_no_example_is_left_out():
@@ -49,33 +41,4 @@ def test_a_backend_with_only_allreduce_gets_what_needs_no_more():
 
 def test_the_ring_backend():
     job = harness("--backend", "examples.ring_backend:RingBackend", "-g", 2, "--count", "0,1001", "-o", "sum")
-    assert job.code == 0, job.output
-
-
-@pytest.mark.parametrize("number", range(len(snippets("api.md"))))
-def test_the_apis_page(tmp_path, number):
-    source = snippets("api.md")[number]
-    if "import torch" in source and not find_spec("torch"):
-        pytest.skip("needs torch")
-    (tmp_path / "snippet.py").write_text(source)
-    job = run(mpi().command(2, tmp_path / "snippet.py"))
-    assert job.code == 0, job.output
-
-
-def test_pytests_page(tmp_path):
-    runnable = (each for each in snippets("pytest.md") if "import torch" not in each or find_spec("torch"))
-    source = "\n".join(runnable)
-    result = run_pytest(tmp_path, source, "--mpharness-backend=mpi", processes=2, head="")
-    assert result.code == 0, result.output
-    passed = {name.partition("[")[0] for name, outcome in result.outcomes.items() if outcome == "passed"}
-    assert passed == set(re.findall(r"^(?:def )?(test_\w+)", source, re.MULTILINE))
-
-
-def test_the_backends_page(tmp_path):
-    """Its command is run as an installed script is, without the current folder on Python's path."""
-    (tmp_path / "mine.py").write_text("\n".join(snippets("backends.md")))
-    [command] = re.findall(r"^mpharness (.*)", (ROOT / "docs/backends.md").read_text(), re.MULTILINE)
-    job = run(
-        ["env", "-C", tmp_path, mpi().python, "-P", "-m", "mpharness", *shlex.split(command), "--count=1001"]
-    )
     assert job.code == 0, job.output

@@ -24,7 +24,6 @@ def test_ray_actors():
     assert "PASS: allreduce, 2 ranks" in job.output
 
 
-@pytest.mark.slow
 def test_preflight_under_torchrun():
     job = run(torchrun(4, "examples/preflight_mesh.py"), without_mpi({"GLOO_SOCKET_IFNAME": "lo"}))
     assert job.code == 0, job.output

@@ -1,11 +1,6 @@
 """`check(kernel, reference)` as a user meets it. Each test is one program, since starting one is slow."""
 
-from importlib.util import find_spec
-
-import pytest
-
 from tests.api.programs import passes
-from tests.examples.test_examples import snippets
 
 HEAD = """
         import ctypes, numpy as np, mpharness
@@ -189,8 +184,3 @@ def test_a_missing_exit_barrier_fails_in_races(tmp_path):
             only(session.check(one_shot, sum_reference, **LONE, case=case), "wrong-value", " of pass ")
         """,
     )
-
-
-@pytest.mark.skipif(not find_spec("torch"), reason="needs torch")
-def test_the_guide(tmp_path):
-    passes(tmp_path, "\n".join(snippets("kernels.md")), timeout=300)

@@ -64,17 +64,6 @@ def test_the_plan_is_sound():
     assert "leaks (2 GPUs, alone)" in job.output
 
 
-def test_the_plan_in_the_manual_has_the_jobs_that_it_says(tmp_path):
-    manual = (ROOT / "docs/campaigns.md").read_text()
-    plan, disabled = tmp_path / "plan.toml", tmp_path / "disabled.txt"
-    plan.write_text(re.search(r"```toml\n(.*?)```", manual, re.DOTALL)[1])
-    disabled.write_text(re.search(r"### Disable lists\n\n(.*?)\n\n", manual, re.DOTALL)[1])
-    job = run([sys.executable, "-m", "mpharness", "campaign", plan, "--dry-run"])
-    assert "check-np2-old-NCCL_PROTO=LL (2 GPUs)" in job.output
-    assert job.output.count("disabled: hangs") == 2
-    assert job.output.splitlines()[-1].startswith("10 jobs")
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize("under", ["default", "openmpi", "debian"])
 @pytest.mark.parametrize(

@@ -2,11 +2,9 @@
 
 import json
 import re
-import sys
 
 import pytest
 
-from tests.examples.test_examples import snippets
 from tests.jobs import mpi, run
 
 FAULTS = {
@@ -43,21 +41,3 @@ def test_each_fault_is_named_shrunk_and_replayed():
 @pytest.mark.parametrize("processes", [2, 8])
 def test_default_settings_find_a_full_expert_and_a_wrong_weight(processes):
     found_by_fault(processes, 'dict(sizes={"tokens": range(65), "hidden": [7168]})', "none", "full", "weight")
-
-
-@pytest.mark.parametrize("source", [*snippets("moe.md"), *snippets("references.md")], ids=range(4))
-def test_the_pages(tmp_path, source):
-    (path := tmp_path / "page.py").write_text(source)
-    command = mpi().command(2, str(path))
-    if "import torch" in source:
-        pytest.importorskip("torch")
-        command = [
-            sys.executable,
-            "-m",
-            "torch.distributed.run",
-            "--standalone",
-            "--nproc-per-node=2",
-            str(path),
-        ]
-    job = run(command)
-    assert job.code == 0, job.output

@@ -1,4 +1,4 @@
-"""Explains wrong values from the one tile that a check keeps. docs/diagnosis.md lists the explanations."""
+"""Explains wrong values from the one tile that a check keeps. docs/reference/diagnoses.md lists them."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
