@@ -85,7 +85,7 @@ class Cause:
 
     def shared(self, ranks: int) -> list[str]:
         """Return phrases such as "only avg", each true of every call that is known to have failed."""
-        phrases = self._region.phrases() if self._region else []
+        phrases = self._region.phrases() if self._region and self.count > 1 else []
         one_rank_each = all(found.rank is not None and found.rank_count == 1 for found in self.findings)
         # Of two ranks that disagree, neither is the odd one.
         if self.count > 2 and ranks > (2 if self.first.kind == "ranks-disagree" else 1) and one_rank_each:

@@ -17,6 +17,7 @@ from mpharness.spec.programs import RACES
 from mpharness.spec.suspects import alone, case_named, suspects
 
 _WRONG_DATA = ("wrong-value", "overrun", "input-changed", "ranks-disagree")
+_STRAY = ("overrun", "input-changed")
 _RELIABLE = 0.5
 """A cluster is reliable if at least this share of the cases that are like its own have failed."""
 _COMMON = 0.1
@@ -36,6 +37,7 @@ class _Cluster:
 
     findings: list[Finding]
     symptoms: Counter[SymptomKey]
+    cases: set[str | None]
     region: CallRegion
 
     @property
@@ -59,11 +61,13 @@ class _Cluster:
 
     @property
     def reliable(self) -> bool:
-        return self.region.failures > 2 and self.region.failure_rate >= _RELIABLE
+        """Whether it has three cases or more, and most cases like them have failed."""
+        return len(self.cases) > 2 and self.region.failure_rate >= _RELIABLE
 
     def absorb(self, other: "_Cluster") -> None:
         self.findings += other.findings
         self.symptoms += other.symptoms
+        self.cases |= other.cases
         self.region |= other.region
 
 
@@ -96,7 +100,8 @@ def causes_of(
 
     clusters = _clusters(charged, passed()) if charged else []
     for finding, calls in vague:
-        if home := _home_of(finding, calls, clusters):
+        spill = _stray_writer(clusters) if _may_be_a_spill(symptom_of(finding)) else None
+        if home := _home_of(finding, calls, clusters) or spill:
             home.findings.append(finding)
         else:
             by_symptom.setdefault(symptom_of(finding), []).append(finding)
@@ -139,7 +144,33 @@ def _clusters(charged: Iterable[_Charged], passed: Passed) -> list[_Cluster]:
     for finding, call in charged:
         by_collective.setdefault(call.collective, []).append((finding, call))
     within = (_joined(_first_clusters(members, passed)) for members in by_collective.values())
-    return _joined(chain.from_iterable(within))
+    return _with_spills_joined(_joined(chain.from_iterable(within)))
+
+
+def _with_spills_joined(clusters: list[_Cluster]) -> list[_Cluster]:
+    """Give a bug that writes outside its outputs the sporadic damage that other calls have suffered."""
+    source = _stray_writer(clusters)
+    if source is None:
+        return clusters
+    kept = []
+    for cluster in clusters:
+        minor = len(cluster.cases) < len(source.cases) and not cluster.reliable
+        if minor and all(map(_may_be_a_spill, cluster.diagnoses)):
+            source.absorb(cluster)
+        else:
+            kept.append(cluster)
+    return kept
+
+
+def _stray_writer(clusters: Iterable[_Cluster]) -> _Cluster | None:
+    """Return the first of these clusters in which memory outside an output was written."""
+    return next((each for each in clusters if any(kind in _STRAY for kind, _ in each.symptoms)), None)
+
+
+def _may_be_a_spill(symptom: SymptomKey) -> bool:
+    """Return whether another call's stray writes would give this symptom."""
+    kind, cause = symptom
+    return kind in _STRAY or (kind == "wrong-value" and cause in NO_DIAGNOSIS)
 
 
 def _first_clusters(charged: Iterable[_Charged], passed: Passed) -> Iterator[_Cluster]:
@@ -148,9 +179,10 @@ def _first_clusters(charged: Iterable[_Charged], passed: Passed) -> Iterator[_Cl
         alike.setdefault(symptom_of(finding), []).append((finding, call))
     for symptom, members in alike.items():
         for part in _connected(members):
-            calls = {finding.case: call for finding, call in part}.values()
+            calls = {finding.case: call for finding, call in part}
             findings = [finding for finding, _ in part]
-            yield _Cluster(findings, Counter({symptom: len(findings)}), CallRegion(passed, calls))
+            region = CallRegion(passed, calls.values())
+            yield _Cluster(findings, Counter({symptom: len(findings)}), set(calls), region)
 
 
 def _connected(members: Sequence[_Charged]) -> Iterable[list[_Charged]]:
@@ -203,8 +235,12 @@ def _unrelated(large: _Cluster, small: _Cluster) -> bool:
     limits = both.limits
     if "collective" in disjoint:
         # They may still share a limit, as two collectives do that both mishandle strided tensors.
+        # Or no collective is spared, and the symptom follows from what each one does.
         shared = limits - disjoint - {"count", "data"}
-        return not shared and (large.reliable or small.reliable or large.family != "wrong data")
+        everywhere = "collective" not in limits and len(both.values["collective"]) > 3
+        return not (shared or everywhere) and (
+            large.reliable or small.reliable or large.family != "wrong data"
+        )
     diagnosed = all(cause not in NO_DIAGNOSIS for _, cause in large.diagnoses | small.diagnoses)
     if not small.reliable or (not diagnosed and large.kinds == small.kinds):
         return False

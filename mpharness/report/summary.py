@@ -284,7 +284,7 @@ def _entry(tally: Tally, cause: Cause, verbosity: int) -> Iterator[str]:
     """Yield the lines on a cause as a whole, one example in full, and a few more by name."""
     yield from cause_lines(tally, cause, verbosity)
     example = tally.example(cause)
-    in_full = verbosity > 0 or example.kind in FATAL
+    in_full = verbosity > 0 or (example.kind in FATAL and not example.detail.startswith("Traceback"))
     yield from finding_lines(example, tally, _FINDING_LINES if in_full else _SHORT_FINDING_LINES)
     others = [
         other for other in cause.examples if other is not example and (other.case or "") != example.case

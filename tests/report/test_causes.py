@@ -139,3 +139,15 @@ def test_the_wrong_values_of_a_kernel_are_one_cause():
         tally.add(finding(f"kernel-bfloat16-tokens={tokens}-peaks", cause=cause))
     (cause,) = tally.failures.causes
     assert [(symptom.cases, symptom.guess) for symptom in cause.symptoms] == [(20, False), (1, False)]
+
+
+def test_stray_writes_are_charged_with_the_damage_to_other_calls():
+    late = (of("allreduce"), {}), (of("allreduce", "max"), {"kind": "overrun"})
+    damage = (lambda c: c.id == "gather-int8-7-inplace", {"kind": "input-changed"})
+    assert len(causes(*late, damage)) == 1
+    assert len(causes(late[0], damage)) == 2
+
+
+def test_a_bug_of_every_collective_is_one_cause_though_its_symptoms_differ():
+    moves = (lambda c: not c.op, {"cause": "shifted"})
+    assert len(causes((lambda c: c.op, {}), moves)) == 1
