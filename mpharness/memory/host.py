@@ -129,13 +129,12 @@ class HostMemory(Memory):
 
     def fill(self, spans: Sequence[Span], mark: int = 0) -> None:
         for span in spans:
-            size, pattern = span.size, span.pattern
-            memory = span.region.array[span.start : span.start + size]
+            memory, start, size, pattern = span.region.array, span.start, span.size, span.pattern
             if size <= TILE or not pattern.tiled:
                 source = tile_start(pattern, span.key, 0)
-                memory[:] = pattern.row[source : source + size]
+                memory[start : start + size] = pattern.row[source : source + size]
             else:
-                self._fill_tiles(memory, pattern, span.key)
+                self._fill_tiles(memory[start : start + size], pattern, span.key)
 
     def _fill_tiles(self, memory: Bytes, pattern: Pattern, key: int) -> None:
         tiles = _tiles(pattern.row, key, pattern.width)

@@ -107,6 +107,19 @@ static int finish(const call &call, int result) {
 #define PLACE void *comm, cudaStream_t stream
 
 extern "C" {
+/* A late kernel must not outlive its memory, or the fault would be a crash as well. */
+int ncclCommDeregister(void *comm, void *handle) {
+  FIND_REAL(ncclCommDeregister);
+  if (planted("finishes-late")) cudaDeviceSynchronize();
+  return real_function(comm, handle);
+}
+
+int ncclCommWindowDeregister(void *comm, void *window) {
+  FIND_REAL(ncclCommWindowDeregister);
+  if (planted("finishes-late")) cudaDeviceSynchronize();
+  return real_function(comm, window);
+}
+
 
 int ncclCommInitRank(void **comm, int size, UniqueId id, int rank) {
   FIND_REAL(ncclCommInitRank);

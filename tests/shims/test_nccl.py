@@ -94,7 +94,9 @@ def too_long(job):
 
 def try_fault(fault, shim, under_mps):
     """Return whether all went as it must, a line of the table, and the output of the last job."""
-    env = planting(fault.name) | under_mps
+    env = planting(fault.name)
+    if fault.kind != "any":  # Those of streams could touch freed memory, which would end every job under MPS.
+        env |= under_mps
     began = time.monotonic()
     # NCCL's graphs are safe only with one rank in each process.
     layout = ("--np", fault.ranks) if fault.name == "second-replay" else ("-g", fault.ranks)
