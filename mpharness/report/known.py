@@ -35,7 +35,7 @@ class ReleaseBugs:
         from mpharness.spec.known_bugs.bug import release_of
 
         self._release, self._ranks = release_of(start.backend), start.ranks
-        self._bugs = [bug for bug in KNOWN_BUGS if self._release in bug.versions and bug.calls]
+        self._bugs = [bug for bug in KNOWN_BUGS if self._release in bug.versions and (bug.calls or bug.leaks)]
         self._environment = _settings_in(start.command)
 
     def matching(self, findings: Sequence[Finding]) -> list[BugMatch]:

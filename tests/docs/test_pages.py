@@ -13,23 +13,9 @@ from mpharness.cli.main import COMMANDS, Parser
 from tests.docs.pages import FENCED, PAGES, blocks_of, run_page
 from tests.jobs import ROOT, missing
 
-NOT_YET = [
-    "performance",
-    "algorithms",
-    "mpi",
-    "nccl",
-    "oracle",
-    "races",
-    "torch",
-    "hangs",
-    "backends",
-    "known-bugs",
-]
-PAGES = [page for page in PAGES if page.parent.name != "docs" or page.stem not in NOT_YET]
-
 INSTRUCTIONS = ("", "save as", "append to", "shortened by", "run by", "not run")
 LOOKS_LIKE_A_COMMAND = re.compile(r"^(\$|mpharness|mpirun|torchrun|python|pytest|make|pip) (?!\w+:)", re.M)
-BAD_VERDICT = re.compile(r"FAIL|HANG|CRASH|NOTHING-CHECKED")
+BAD_VERDICT = re.compile(r"FAIL|HANG|CRASH|REFUSED")
 
 
 def name_of(page):
@@ -52,8 +38,8 @@ def test_the_commands_end_as_the_page_shows(page, tmp_path):
         missing("torch")
     for command, job in run_page(page, tmp_path):
         told = f"$ {command.line}\n{job.output}"
-        if not any(map(BAD_VERDICT.match, command.shown)) and not command.line.endswith("# is refused"):
-            assert job.code == 0, told
+        fails = any(map(BAD_VERDICT.match, command.shown)) and harness_words(command.line) is not None
+        assert bool(job.code) == fails, told
         printed = iter(gists(job.output.splitlines()))
         for gist in gists(command.shown):
             assert gist in printed, f"no line starts as {gist!r} does, in its place:\n{told}"
@@ -119,7 +105,7 @@ def anchors_of(page):
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"][:-1], ids=name_of)
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=name_of)
 def test_links_lead_to_a_file_and_a_heading(page):
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", FENCED.sub("", page.read_text())):
         target = page.parent / path if path else page
