@@ -46,6 +46,11 @@ def library_memory(paths: Iterable[str], *, only_mpich: bool = False) -> list[st
     return [match[1] for match in map(pattern.fullmatch, paths) if match]
 
 
+def openmp_memory(pid: int) -> str:
+    """Return the name that LLVM's and Intel's OpenMP keep for a process, unless it exits in good order."""
+    return f"/__KMP_REGISTERED_LIB_{pid}_{os.getuid()}"
+
+
 class CleanupList:
     """Names that `clear` removes, or the next `sweep` if this process is killed first."""
 

@@ -20,7 +20,7 @@ from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Literal, Protocol
 
-from mpharness.system.cleanup import library_memory, remove, sweep
+from mpharness.system.cleanup import library_memory, openmp_memory, remove, sweep
 from mpharness.system.procfs import INTERRUPTS, die_with_parent, mapped_files, send_signal
 
 if TYPE_CHECKING:
@@ -133,7 +133,7 @@ class ProcessTree:
             return []
         pids = descendants(os.getpid())
         for pid in pids:
-            self._shared_memory.update(library_memory(mapped_files(pid)))
+            self._shared_memory.update(library_memory(mapped_files(pid)), [openmp_memory(pid)])
         return pids
 
     def _signal_all(self, number: int) -> int:

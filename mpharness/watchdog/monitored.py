@@ -11,7 +11,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from mpharness.system.cleanup import library_memory, remove
+from mpharness.system.cleanup import library_memory, openmp_memory, remove
 from mpharness.system.ipc import IpcNames, shared_memory_room
 from mpharness.system.launched import launched
 from mpharness.system.procfs import INTERRUPTS, mapped_files, open_files, process_stat, send_signal
@@ -239,6 +239,7 @@ class MonitoredProcess(ABC):
             send_signal(self.pid, signal.SIGKILL)
             for name in names:
                 remove("memory", name)
+        remove("memory", openmp_memory(self.pid))
 
     def _await_exit(self, seconds: float = _DYING_SECONDS) -> None:
         """Wait for its exit, but not for ever: a process in a GPU driver may not die even of SIGKILL."""

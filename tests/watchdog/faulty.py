@@ -49,6 +49,7 @@ class WithHelpers(Faulty):
     """Like a library that starts processes and never ends them. One is a daemon that ignores SIGTERM."""
 
     def create(self):
+        Path(f"/dev/shm/__KMP_REGISTERED_LIB_{os.getpid()}_{os.getuid()}").touch()  # As LLVM's OpenMP does.
         subprocess.Popen(["sleep", "100"])
         subprocess.run(["sh", "-c", "trap '' TERM; sleep 100 &"], start_new_session=True)
         return super().create()

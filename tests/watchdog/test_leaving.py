@@ -29,9 +29,7 @@ def program(under, *arguments, processes=2):
 def test_the_job_ends_and_names_the_rank_that_left(under, starter, where, how):
     job = program(under, starter, where, how)
     assert job.code
-    assert re.search(r"(rank|process) 1 (raised|left|finalised)", job.output), (
-        job.output
-    )
+    assert re.search(r"(rank|process) 1 (raised|left|finalised)", job.output), job.output
 
 
 def test_a_rank_that_is_slow_between_sessions_is_waited_for():

@@ -116,6 +116,10 @@ def test_torchrun_names_a_fault_on_the_second_node(nodes, tmp_path, fault, timeo
 @pytest.mark.slow
 @pytest.mark.parametrize("rendezvous", ["static", "c10d"])
 def test_gloo_passes_on_two_nodes_under_torchrun(nodes, tmp_path, rendezvous):
+    # torch 2.4 gives the workers a host's name, whatever --local-addr says.
+    (tmp_path / "hosts").write_text(f"127.0.0.1 localhost\n{FIRST} node1\n{SECOND} node2\n")
+    for enter in nodes if rendezvous == "c10d" else ():
+        subprocess.run([*enter, "mount", "--bind", tmp_path / "hosts", "/etc/hosts"], check=True)
     job, second = under_torchrun(nodes, tmp_path, rendezvous, "::", *PLAIN.split(), "--count", "5,6")
     assert (*outcome(job), second) == (0, "pass", [], 0)
     assert "2 nodes" in job.output

@@ -64,5 +64,6 @@ BUGS = (
         what="Symmetric memory that is freed keeps its address space: 128 MiB for each allocation of 32 MiB "
         "at 2 processes. `symm_mem_address_space.py` shows it, on a GPU",
         kinds=("leak",),
+        leaks="address space",
     ),
 )
