@@ -72,8 +72,10 @@ def sweep(args):
 def agreement(args):
     words = ("-b", "8", "-e", "256M", "-f", "2", "-n", "50", "-w", "5")
     with sharing(args) as env:
-        reference = [rows_of(theirs(args, env, 2, "all_reduce", *words)) for _ in range(3)]
-        ours = [rows_of(harness(args, 2, "bench", *words, env=env)) for _ in range(3)]
+        reference, ours = [], []
+        for _ in range(5):
+            reference.append(rows_of(theirs(args, env, 2, "all_reduce", *words)))
+            ours.append(rows_of(harness(args, 2, "bench", *words, env=env)))
     rows = [("bytes", "nccl-tests", "mpharness", "%", "in place", "mpharness", "%")]
     for line, (size, *_) in enumerate(reference[0]):
         row = [size]

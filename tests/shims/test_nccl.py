@@ -77,7 +77,7 @@ def test_what_the_shim_does_not_define_is_the_real_librarys(shim):
 
 def planting(name):
     first_gpu = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
-    return {"PLANTED_FAULT": name, "CUDA_VISIBLE_DEVICES": first_gpu, "CUDA_DEVICE_MAX_CONNECTIONS": "32"}
+    return {"PLANTED_FAULT": name, "CUDA_VISIBLE_DEVICES": first_gpu}
 
 
 def journal_of(name):
@@ -94,13 +94,8 @@ def too_long(job):
 
 def try_fault(fault, shim, under_mps):
     """Return whether all went as it must, a line of the table, and the output of the last job."""
-    env = planting(fault.name)
-    if fault.kind != "any":  # Those of streams could touch freed memory, which would end every job under MPS.
-        env |= under_mps
-    began = time.monotonic()
-    # NCCL's graphs are safe only with one rank in each process.
-    layout = ("--np", fault.ranks) if fault.name == "second-replay" else ("-g", fault.ranks)
-    words = (*layout, "--library", shim, "--timeout", 30, *journal_of(fault.name))
+    env, began = planting(fault.name) | under_mps, time.monotonic()
+    words = ("--np", fault.ranks, "--library", shim, "--timeout", 30, *journal_of(fault.name))
     job = harness(*words, processes=None, env=env, timeout=180, verbose=False)
     line = f"{fault.name:20} exit {job.code} {time.monotonic() - began:3.0f} s"
     if fault is CONTROL:
