@@ -1,9 +1,14 @@
-"""Allgather in place, in which each rank has a column of a matrix. Run on 3 processes."""
+"""Allgather in place, in which each rank has a column of a matrix. Run on 3 processes.
+
+The argument is the number of rows.
+"""
+
+import sys
 
 import numpy as np
 from mpi4py import MPI
 
-world, rows = MPI.COMM_WORLD, 2250
+world, rows = MPI.COMM_WORLD, int(sys.argv[1])
 matrix = np.zeros((rows, world.size), "i")
 matrix[:, world.rank] = world.rank + 1
 world.Allgather(

@@ -64,16 +64,18 @@ def _reason(bug: str | None) -> str | None:
 
 
 def _bug(call: Case, size: int) -> str | None:
-    if not (call.layout or call.topology or call.dtype in _PADDED_PAIRS):
+    if not (call.layout or call.topology or call.collective == "gather"):
         return None
     name, layout = call.collective, LAYOUTS.get(call.layout, PACKED)
     if layout.empty and name in _WITH_EMPTY_TYPES:
         return "it mishandles empty datatypes"
     if name == "exscan" and layout.null and call.elements and call.placement == "outofplace":
         return "Exscan refuses a null receive buffer on rank 0"
-    pairs_in_place = call.dtype in _PADDED_PAIRS and call.placement == "inplace"
-    if name == "gather" and pairs_in_place and size > 2 and call.largest_buffer(size) >= _SHORT_GATHER:
-        return "a long Gather in place refuses pairs that have padding"
+    if name == "gather" and size > 2 and call.largest_buffer(size) >= _SHORT_GATHER:
+        if call.dtype in _PADDED_PAIRS and call.placement == "inplace":
+            return "a long Gather in place refuses pairs that have padding"
+        if call.dtype == "clongdouble" and size > 3:
+            return "a long Gather of complex long doubles aborts"
     resized = call.layout in ("resized", "interleaved")
     if resized and call.op == "usercompose" and name in ("reducescatter", "reducescatterv"):
         return "Reduce_scatter misplaces resized types if the op does not commute"

@@ -1,28 +1,23 @@
 """The known bugs of MPICH, and of Intel MPI and MVAPICH, which derive from it."""
 
-from itertools import product
-
-from mpharness.spec.known_bugs.bug import ANY_KIND, KnownBug
-from mpharness.spec.layouts import LAYOUTS
+from mpharness.spec.known_bugs.bug import ANY_KIND, DERIVED, KnownBug, each_of
 
 INTEL, MVAPICH = "Intel MPI 2021.19.2", "MVAPICH 4.1.0"
 _TRIED = ("3.4.3", "4.0.2", "4.0.3", "4.1.1", "4.2.1", "4.3.0", "5.0.2")
 
-DERIVED = tuple(name for name, kind in LAYOUTS.items() if kind.derive)
-"""The layouts that have derived datatypes."""
 _OFF_THE_POINTER = ("shifted", "backward")
 _WITH_REQUESTS = ("immediate", "graph")
+_LONG = "[1-9][0-9][0-9]*"
+"""A count of 100 or more."""
+_ON_A_RING = ("-on.ring*", "-on.cylinder*", "-on.torus*", "-random")
+"""A case that names no topology has the ring. Only one with random data does so."""
+_GRAPHS = ("multigraph", "directed", "lopsided")
 _SKIPPED = "Skipped on MPICH 5.0.2"
 
 
 def _mpich(first: str, last: str) -> tuple[str, ...]:
     """Return the releases that were tried, from one to another."""
     return tuple(f"MPICH {each}" for each in _TRIED[_TRIED.index(first) : _TRIED.index(last) + 1])
-
-
-def each_of(pattern: str, *choices: tuple[str, ...]) -> tuple[str, ...]:
-    """Return the pattern with each combination of the choices in place of its braces."""
-    return tuple(pattern.format(*words) for words in product(*choices))
 
 
 _ALL = (*_mpich("3.4.3", "5.0.2"), INTEL, MVAPICH)
@@ -62,7 +57,7 @@ BUGS = (
         what="Reduce of more than 2 KiB in place, to a root other than 0, segfaults",
         issue="pmodels/mpich#6540",
         fixed_by="MPICH 4.2.1",
-        calls=("reduce-*-inplace-root*",),
+        calls=(f"reduce-*-{_LONG}-inplace-root*",),
         fewest_bytes=2049,
         kinds=("crash",),
         program="reduce_in_place.py",
@@ -77,6 +72,16 @@ BUGS = (
         calls=("allgather-*graph*",),
         program="persistent.py Allgather",
         output="start 2 left",
+    ),
+    KnownBug(
+        versions=(*_mpich("4.0.2", "4.0.3"), INTEL),
+        what="A persistent Allgather frees its datatype, even a predefined pair",
+        fixed_by="MPICH 4.1.1",
+        calls=(*each_of("allgather-*-layout.{}*-graph*", DERIVED), "allgather-MPI_*_INT-*-graph*"),
+        kinds=("error", "crash"),
+        program="persistent_frees_type.py",
+        output="has freed the type",
+        case="allgather-int16-12-inplace-layout.contiguous-graph2",
     ),
     KnownBug(
         versions=(*_mpich("4.0.2", "4.2.1"), INTEL),
@@ -151,27 +156,44 @@ BUGS = (
         versions=(*_mpich("3.4.3", "4.3.0"), MVAPICH),
         what="Neighbor_alltoall matches a graph's repeated edges in reverse order. So do all its forms",
         fixed_by="MPICH 5.0.2",
-        calls=each_of("neighboralltoall*-on.{}*", ("multigraph", "directed", "lopsided")),
+        calls=each_of("neighboralltoall*-on.{}*", _GRAPHS),
         kinds=("wrong-value", "error"),
         program="neighbor_order.py Neighbor_alltoall graph",
         output="it received",
         processes=1,
     ),
     KnownBug(
+        versions=_mpich("3.4.3", "4.0.3"),
+        what="In a periodic dimension of size 1 or 2, Neighbor_alltoallv and Neighbor_alltoallw swap the two "
+        "neighbors' blocks",
+        fixed_by="MPICH 4.1.1",
+        calls=each_of("neighboralltoall[vw]*{}", _ON_A_RING),
+        kinds=("wrong-value", "error"),
+        program="neighbor_order.py Neighbor_alltoallv ring",
+        output="it received",
+        processes=1,
+    ),
+    KnownBug(
+        versions=(*_mpich("4.0.3", "4.0.3"), MVAPICH),
+        what="If a block that is thus matched wrongly has an empty type, Neighbor_alltoallw divides by zero",
+        calls=("neighboralltoallw-*-parts.*-layout.empty*",),
+        kinds=("crash",),
+        program="neighbor_empty_type.py",
+        output="Floating point exception",
+        case="neighboralltoallw-uint8-2-outofplace-parts.own-layout.empty-on.lopsided",
+    ),
+    KnownBug(
         versions=(INTEL,),
         what="In a periodic dimension of size 1 or 2, Neighbor_alltoall swaps the two neighbors' blocks. "
         "So do all its forms",
-        calls=(
-            *each_of("neighboralltoall*-on.{}*", ("ring", "cylinder", "torus")),
-            "neighboralltoall*-outofplace-random",  # Its topology is the ring.
-        ),
+        calls=each_of("neighboralltoall*{}", _ON_A_RING),
         kinds=("wrong-value", "error"),
         program="neighbor_order.py Neighbor_alltoall ring",
         output="it received",
         processes=1,
     ),
     KnownBug(
-        versions=_mpich("3.4.3", "4.0.3"),
+        versions=_mpich("4.0.2", "4.0.3"),
         what="On one rank, Allgatherv ignores its displacement",
         issue="pmodels/mpich#6374",
         fixed_by="MPICH 4.1.1",
@@ -191,17 +213,27 @@ BUGS = (
         found_as=f"Hang. {_SKIPPED}",
         program="empty_exchange.py",
         output="Igather, Igatherv, Iscatter, Iscatterv, .*Iallgatherv",
-        case="scatterv-int32-0-outofplace-layout.empty",
+        case="gatherv-int32-0-outofplace-layout.emptyroot-immediate",
     ),
     KnownBug(
         versions=_ALL,
-        what="So do Bcast, Allgather and Alltoall",
-        calls=each_of("{}-*-layout.empty*", ("broadcast", "allgather", "alltoall")),
+        what="So do Allgather and Alltoall",
+        calls=each_of("{}-*-layout.empty*", ("allgather", "alltoall")),
+        kinds=ANY_KIND,
+        found_as=f"Hang. {_SKIPPED}",
+        program="empty_blocking.py Alltoall",
+        output="Timeout",
+        case="alltoall-int32-0-outofplace-layout.empty",
+    ),
+    KnownBug(
+        versions=(*_mpich("4.1.1", "5.0.2"), INTEL, MVAPICH),
+        what="So does Bcast",
+        calls=("broadcast-*-layout.empty*",),
         kinds=ANY_KIND,
         found_as=f"Hang. {_SKIPPED}",
         program="empty_exchange.py",
-        output="Ibcast, .*Iallgather, .*Ialltoall",
-        case="alltoall-int32-0-outofplace-layout.empty-immediate",
+        output="Ibcast",
+        case="broadcast-int32-0-inplace-layout.empty-immediate",
     ),
     KnownBug(
         versions=(*_mpich("4.0.2", "5.0.2"), INTEL, MVAPICH),
@@ -212,6 +244,26 @@ BUGS = (
         program="null_pointers.py Exscan",
         output="Invalid buffer pointer",
         case="exscan-sum-int32-3-outofplace-layout.null",
+    ),
+    KnownBug(
+        versions=("MPICH 3.4.3",),
+        what="Iscatterv refuses `MPI_DATATYPE_NULL` as the send type off the root, where it is unused",
+        fixed_by="MPICH 4.0.2",
+        calls=("scatterv-*-layout.null*-immediate",),
+        kinds=("error",),
+        program="iscatterv_null_type.py",
+        output="Invalid datatype",
+        case="scatterv-int16-0-outofplace-layout.null-immediate",
+    ),
+    KnownBug(
+        versions=_mpich("4.0.2", "4.0.3"),
+        what="Reduce over an intercommunicator refuses a null send buffer at the root, which sends nothing",
+        fixed_by="MPICH 4.1.1",
+        calls=("reduce-*-layout.null-on.inter*",),
+        kinds=("error",),
+        program="inter_reduce.py",
+        output="Invalid buffer pointer",
+        case="reduce-sum-int32-3-outofplace-layout.null-on.interone",
     ),
     KnownBug(
         versions=_ALL,
@@ -227,12 +279,12 @@ BUGS = (
         versions=(*_mpich("3.4.3", "5.0.2"), MVAPICH),
         what="A long Allgatherv is wrong, hangs or fails as truncated if the ranks count the same data in "
         "different types",
-        calls=each_of("allgatherv-*-layout.{}*", DERIVED),
+        calls=each_of("allgatherv-*-{}-*place*-layout.{}*", (_LONG,), DERIVED),
         fewest_bytes=80 << 10,
         kinds=ANY_KIND,
         found_as=f"Failure or hang. {_SKIPPED}",
-        program="allgatherv_types.py",
-        output="truncated|Timeout|wrong data",
+        program="iallgatherv_uneven.py",
+        output="wrong data|Timeout",
         processes=3,
         case="allgatherv-float64-9000-outofplace-parts.sparse-layout.shifted-immediate",
     ),
@@ -259,14 +311,14 @@ BUGS = (
         versions=(*_mpich("3.4.3", "5.0.2"), MVAPICH),
         what="A long Gather over an intercommunicator is wrong or hangs if the root's type differs from "
         "the senders'. Scatter hangs too",
-        calls=each_of("{}-*-layout.{}-on.inter*", ("gather", "scatter"), DERIVED),
+        calls=each_of("{}-*-{}-*place*-layout.{}-on.inter*", ("gather", "scatter"), (_LONG,), DERIVED),
         fewest_bytes=2048,
         kinds=("wrong-value", "hang"),
         found_as=f"Failure or hang. {_SKIPPED}",
         program="inter_gather.py",
         output="wrong data",
         processes=3,
-        case="gather-float64-2304-outofplace-layout.contiguous-on.interone",
+        case="gather-float64-1026-outofplace-layout.contiguous-on.interone",
     ),
     KnownBug(
         versions=("MPICH 5.0.2",),
@@ -285,6 +337,57 @@ BUGS = (
         case="gather-MPI_LONG_INT-4099-inplace-root5",
     ),
     KnownBug(
+        versions=("MPICH 5.0.2",),
+        what="From 4 ranks up, a long Gather or Igather of complex long doubles aborts the job",
+        calls=(f"gather-clongdouble-{_LONG}",),
+        kinds=("crash",),
+        found_as=_SKIPPED,
+        program="wide_gather.py",
+        output="element_size",
+        processes=4,
+        case="gather-clongdouble-1026-outofplace-immediate",
+    ),
+    KnownBug(
+        versions=("MPICH 4.0.2", *_mpich("4.1.1", "4.3.0")),
+        what="A long Scatter of pairs that have padding fails, and Iscatter is wrong",
+        fixed_by="MPICH 5.0.2",
+        calls=(f"scatter-MPI_*_INT-{_LONG}",),
+        kinds=("wrong-value", "error"),
+        program="padded_pairs.py Scatter 4099",
+        output="Invalid datatype|truncated",
+        processes=3,
+        case="scatter-MPI_DOUBLE_INT-4099-outofplace-root1",
+    ),
+    KnownBug(
+        versions=("MPICH 4.0.2", *_mpich("4.1.1", "4.3.0")),
+        what="A long Ialltoall in place of such pairs is wrong",
+        fixed_by="MPICH 5.0.2",
+        calls=each_of("alltoall-MPI_*_INT-{}-inplace*-{}*", (_LONG,), _WITH_REQUESTS),
+        program="padded_pairs.py Ialltoall 4099",
+        output="are wrong",
+        processes=3,
+        case="alltoall-MPI_LONG_DOUBLE_INT-2304-inplace-immediate",
+    ),
+    KnownBug(
+        versions=("MPICH 4.0.3",),
+        what="Sendrecv of 257 such pairs segfaults",
+        fixed_by="MPICH 4.1.1",
+        calls=(f"sendrecv-MPI_*_INT-{_LONG}",),
+        kinds=("crash",),
+        program="padded_pairs.py Sendrecv 257",
+        output="Segmentation fault",
+        processes=3,
+        case="sendrecv-MPI_DOUBLE_INT-257-outofplace",
+    ),
+    KnownBug(
+        versions=(INTEL,),
+        what="A Reduce of 1,031 such pairs is wrong",
+        calls=(f"reduce-m??loc-MPI_*_INT-{_LONG}",),
+        program="padded_pairs.py Reduce 1031",
+        output="are wrong",
+        processes=3,
+    ),
+    KnownBug(
         versions=(INTEL,),
         what="Allgather is wrong, or fails as truncated, if a rank sends and receives in different types",
         calls=each_of("allgather-*-outofplace*-layout.{}*", DERIVED),
@@ -296,8 +399,26 @@ BUGS = (
     ),
     KnownBug(
         versions=(INTEL,),
+        what="Allgather is wrong on types that interleave",
+        calls=("allgather-*-layout.interleaved*",),
+        program="allgather_columns.py 54",
+        output="wrong data",
+        processes=3,
+    ),
+    KnownBug(
+        versions=(INTEL,),
+        what="Gather in place into `MPI_BOTTOM` segfaults",
+        calls=("gather-*-inplace*-layout.absolute*",),
+        kinds=("crash",),
+        program="rooted_bottom.py Gather",
+        output="Segmentation fault",
+        processes=3,
+        case="gather-uint8-527-inplace-layout.absolute",
+    ),
+    KnownBug(
+        versions=(INTEL,),
         what="A long Iallgatherv is wrong or hangs if the ranks count the same data in different types",
-        calls=each_of("allgatherv-*-layout.{}*-{}*", DERIVED, _WITH_REQUESTS),
+        calls=each_of("allgatherv-*-{}-*place*-layout.{}*-{}*", (_LONG,), DERIVED, _WITH_REQUESTS),
         fewest_bytes=80 << 10,
         kinds=ANY_KIND,
         program="iallgatherv_uneven.py",
@@ -317,13 +438,47 @@ BUGS = (
     ),
     KnownBug(
         versions=(INTEL,),
+        what="So does Reduce_scatter over an intercommunicator",
+        calls=each_of("reducescatter*-user*-layout.{}-on.inter*", _OFF_THE_POINTER),
+        kinds=("wrong-value", "overrun", "crash"),
+        program="inter_reduce_scatter.py",
+        output="are wrong|Abort|Segmentation fault",
+        processes=3,
+        case="reducescatterv-usersum-int32-1-outofplace-layout.backward-on.interhalf",
+    ),
+    KnownBug(
+        versions=(INTEL,),
+        what="Allreduce and Reduce of an empty type divide by zero",
+        calls=each_of("{}-user*-layout.empty*", ("allreduce", "reduce")),
+        kinds=("crash",),
+        program="empty_reduce.py Allreduce",
+        output="Floating point exception",
+        processes=3,
+        case="allreduce-usersum-int32-0-outofplace-layout.empty",
+    ),
+    KnownBug(
+        versions=(INTEL,),
         what="A long Reduce by a user op overruns its own buffers on types that interleave",
         calls=("reduce-user*-layout.interleaved*",),
-        kinds=("wrong-value", "crash"),
+        kinds=("wrong-value", "overrun", "crash"),
         program="reduce_types.py Reduce columns",
         output="are wrong|Segmentation fault|Aborted",
         processes=3,
         case="reduce-usersum-int32-1026-outofplace-layout.interleaved",
+    ),
+    KnownBug(
+        versions=(MVAPICH,),
+        what="A Reduce of nothing, by an op that does not commute, aborts the job. So do the calls that make "
+        "such a Reduce",
+        calls=(
+            *each_of("{}-usercompose-*-0-*", ("allreduce", "reduce", "reducescatter")),
+            "reducescatterv-usercompose-*-on.inter*",
+        ),
+        kinds=("crash",),
+        program="empty_reduce.py Reduce ordered",
+        output="is_commutative",
+        processes=3,
+        case="reduce-usercompose-uint8-0-outofplace-layout.empty",
     ),
     KnownBug(
         versions=(MVAPICH,),

@@ -1,7 +1,7 @@
 """The known bugs of MPICH and its kin that show only under a forced algorithm, or on several nodes."""
 
-from mpharness.spec.known_bugs.bug import ANY_KIND, KnownBug
-from mpharness.spec.known_bugs.mpich import DERIVED, INTEL, each_of
+from mpharness.spec.known_bugs.bug import ANY_KIND, DERIVED, KnownBug, each_of
+from mpharness.spec.known_bugs.mpich import INTEL
 
 BUGS = (
     KnownBug(
@@ -16,11 +16,12 @@ BUGS = (
     ),
     KnownBug(
         versions=("MPICH 5.0.2",),
-        what="An Ibcast from root 3 of 5 leaves 60 of 100 bytes wrong. So does "
-        "`tsp_scatterv_recexch_allgatherv`",
-        settings={"MPIR_CVAR_IBCAST_INTRA_ALGORITHM": "tsp_scatterv_ring_allgatherv"},
-        calls=("broadcast-*",),
-        kinds=("wrong-value", "overrun"),
+        what="An Ibcast from root 3 of 5 leaves 60 of 100 bytes wrong. Other sizes and roots return an error",
+        settings={
+            "MPIR_CVAR_IBCAST_INTRA_ALGORITHM": "tsp_scatterv_ring_allgatherv,tsp_scatterv_recexch_allgatherv"
+        },
+        calls=("broadcast-*-root*",),
+        kinds=("wrong-value", "overrun", "error"),
         program="ibcast.py",
         output="60 bytes are wrong",
         processes=5,
@@ -50,8 +51,19 @@ BUGS = (
         what="Iallgatherv ignores its displacements",
         settings={"MPIR_CVAR_IALLGATHERV_INTRA_ALGORITHM": "tsp_brucks"},
         calls=("allgatherv-*=tsp_brucks*",),
+        kinds=("wrong-value", "overrun"),
         program="iallgatherv_reversed.py",
         output="it gathered",
+        processes=3,
+    ),
+    KnownBug(
+        versions=("MPICH 5.0.2",),
+        what="Iallgatherv of nothing takes a null pointer for a lack of memory",
+        settings={"MPIR_CVAR_IALLGATHERV_INTRA_ALGORITHM": "tsp_brucks"},
+        calls=("allgatherv-*-layout.null*",),
+        kinds=("error",),
+        program="iallgatherv_null.py",
+        output="Out of memory",
         processes=3,
     ),
     KnownBug(
@@ -256,25 +268,6 @@ BUGS = (
     ),
     KnownBug(
         versions=(INTEL,),
-        what="Reduce of an empty type divides by zero",
-        settings={"I_MPI_ADJUST_REDUCE": "8,9,10,11,12"},
-        calls=("reduce-*-layout.empty*",),
-        kinds=("crash",),
-        program="empty_reduce.py",
-        output="Floating point exception",
-        processes=3,
-    ),
-    KnownBug(
-        versions=(INTEL,),
-        what="Allgather is wrong on types that interleave",
-        settings={"I_MPI_ADJUST_ALLGATHER": "5"},
-        calls=("allgather-*-layout.interleaved*",),
-        program="allgather_columns.py",
-        output="wrong data",
-        processes=3,
-    ),
-    KnownBug(
-        versions=(INTEL,),
         what="Iallgather misplaces derived datatypes, and may segfault",
         settings={"I_MPI_ADJUST_IALLGATHER": "4"},
         calls=each_of("allgather-*-layout.{}*", DERIVED),
@@ -319,7 +312,7 @@ BUGS = (
         settings={"I_MPI_ADJUST_SCATTER": "2"},
         calls=("scatter-*-layout.absolute*",),
         kinds=("crash",),
-        program="scatter_bottom.py",
+        program="rooted_bottom.py Scatter",
         output="Segmentation fault",
         processes=3,
     ),
