@@ -1,7 +1,7 @@
 """A long collective on MPI_DOUBLE_INT, whose extent is more than its size. Run on 3 processes.
 
-The arguments are the collective and the pairs in a block. It is Scatter, Iscatter, Sendrecv, Ialltoall, which
-is made in place, or Reduce, which finds the maximum.
+The arguments are the collective and the pairs in a block. It is Scatter, Iscatter, Sendrecv, or Ialltoall,
+which is made in place.
 """
 
 import sys
@@ -25,9 +25,6 @@ if name == "Ialltoall":
 elif name == "Sendrecv":
     due = pairs([ranks[rank - 1]])
     world.Sendrecv(pairs([rank]), (rank + 1) % world.size, recvbuf=got)
-elif name == "Reduce":
-    due = pairs(ranks[-1:]) if rank == 1 else got
-    world.Reduce(pairs([rank]), got, MPI.MAXLOC, root=1)
 else:
     due = pairs([rank])
     if request := getattr(world, name)(pairs(ranks) if rank == 1 else None, got, root=1):

@@ -1,4 +1,4 @@
-"""A datatype must outlast a persistent Allgather that used it. Run on 2 processes."""
+"""A datatype must outlast a persistent Allgather that used it. Run on 1 or 2 processes."""
 
 import numpy as np
 from mpi4py import MPI

@@ -53,7 +53,8 @@ def check_release(release, folder, *, short):
         settings = bug.environments()[0]
         if bug.case and bug not in found:
             seconds = _KNOWN_HANG_SECONDS if "hang" in bug.kinds else _HANG_SECONDS
-            found += runs.main_job(bug.processes, ["--case", bug.case], settings, [bug], seconds=seconds)
+            cases = [word for case in bug.case.split() for word in ("--case", case)]
+            found += runs.main_job(bug.processes, cases, settings, [bug], seconds=seconds)
         if bug.options:
             found += runs.main_job(bug.processes, bug.options.split(), settings, [bug], judged=False)
         if (bug.case or bug.options or (bug in plain_bugs and not bug.found_as)) and bug not in found:

@@ -51,7 +51,7 @@ class KnownBug:
     processes: int = 2
     """How many the program and the `case` need."""
     case: str = ""
-    """A case that finds it. The matrix runs that if the plain run at 2 or 3 processes has not found it.
+    """One or more cases that find it. The matrix runs them unless the plain run at 2 or 3 processes has.
 
     If the bug may end the processes, the matrix leaves its `calls` out of those runs, and relies on this.
     """

@@ -81,7 +81,9 @@ BUGS = (
         kinds=("error", "crash"),
         program="persistent_frees_type.py",
         output="has freed the type",
-        case="allgather-int16-12-inplace-layout.contiguous-graph2",
+        processes=1,
+        case="allgather-MPI_DOUBLE_INT-3-outofplace-graph2 "
+        "allgather-int16-12-inplace-layout.contiguous-graph2",
     ),
     KnownBug(
         versions=(*_mpich("4.0.2", "4.2.1"), INTEL),
@@ -383,7 +385,7 @@ BUGS = (
         versions=(INTEL,),
         what="A Reduce of 1,031 such pairs is wrong",
         calls=(f"reduce-m??loc-MPI_*_INT-{_LONG}",),
-        program="padded_pairs.py Reduce 1031",
+        program="maxloc_pairs.py",
         output="are wrong",
         processes=3,
     ),
