@@ -16,6 +16,7 @@ BENCHMARKS = {
     "many-ranks": costs.many_ranks,
     "oracle": lambda args: oracle_scaling.main(),
     "interfaces": lambda args: interfaces.main(),
+    "features": lambda args: interfaces.features(),
     "suites": features.suites,
     "jobs": features.jobs,
     "races": races.races,

@@ -20,6 +20,13 @@ def suites(args):
     show("Suites at 2 processes, start-up included", *rows)
 
 
+def patterns(journal, number):
+    """Write a list of so many expected failures beside a journal, and return its path."""
+    path = journal.with_suffix(".txt")
+    path.write_text("".join(f"allreduce-*-float32-{7 * n}-*offset{n % 10}*\n" for n in range(number)))
+    return path
+
+
 def jobs(args):
     with tempfile.TemporaryDirectory() as folder:
         journals = [Path(folder, f"{n}.jsonl") for n in (500, 5000)]
@@ -34,6 +41,11 @@ def jobs(args):
                 ]
                 for flag in ("--json", "--junit", "--html")
             },
+            "report --expect, 100 patterns; 1,000": [
+                alone("report", journal, "--expect", patterns(journal, number))
+                for journal, number in zip(journals, (100, 1000), strict=True)
+            ],
+            "compare, 5,000 cases; 50,000": [alone("compare", journal, journal) for journal in journals],
             "links, 4M; 40M": [harness(args, 2, "links", "--size", size) for size in ("4M", "40M")],
             "bench -n 20; 200, to 16M": [
                 harness(args, 2, "bench", "-e", "16M", "-n", n) for n in ("20", "200")

@@ -113,12 +113,13 @@ static void before(struct call *call) {
   if (!bytes || call->number > 1 || bytes * call->size > SLOT) return;
   char *slot = call->slot = scratch + call->rank % SLOTS * SLOT;
 
-  int sums = call->collective == ALLREDUCE && call->op == SUM && last_rank(call);
-  if (sums && (planted("dropped") || (planted("dropped-fp8") && call->type == FP8)))
-    change(call, ZERO, call->send = slot, NULL, bytes);
-  if (sums && planted("doubled") && call->type == INT32) {
+  int drops = planted("dropped") || (planted("dropped-fp8") && call->type == FP8);
+  int doubles = planted("doubled") && call->type == INT32;
+  if (call->collective == ALLREDUCE && call->op == SUM && (drops || doubles)) {
+    /* Every rank sends a copy. NCCL hangs if only some ranks' buffers lie in a window. */
     change(call, COPY, slot, call->send, bytes);
-    change(call, DOUBLE, call->send = slot, NULL, call->count);
+    call->send = slot;
+    if (last_rank(call)) change(call, drops ? ZERO : DOUBLE, slot, NULL, drops ? bytes : call->count);
   }
   if (planted("average-blocks") && is(call, REDUCESCATTER, AVG, FLOAT32) && call->size > 1) {
     change(call, COPY, slot, call->send, bytes * call->size);
