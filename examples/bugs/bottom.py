@@ -1,17 +1,24 @@
-"""Ialltoallw with absolute addresses, and MPI_BOTTOM on both sides. Run on 2 processes."""
+"""A collective with absolute addresses, and MPI_BOTTOM on both sides. Run on 2 processes.
+
+The argument is mpi4py's method, such as Ialltoallw or Igather.
+"""
+
+import sys
 
 import numpy as np
 from mpi4py import MPI
 
-world = MPI.COMM_WORLD
-peers = range(world.size)
+world, name = MPI.COMM_WORLD, sys.argv[1]
+ones, peers = [1] * world.size, range(world.size)
 
 
-def absolute(array):
-    types = [MPI.INT.Create_hindexed([1], [array.ctypes.data + 4 * peer]).Commit() for peer in peers]
-    return [MPI.BOTTOM, ([1] * world.size, [0] * world.size), types]
+def absolute(array, displaced):
+    datatype = MPI.INT.Create_hindexed([1], [array.ctypes.data]).Commit()
+    if name.endswith("w"):
+        return [MPI.BOTTOM, (ones, [4 * peer for peer in peers]), [datatype] * world.size]
+    return [MPI.BOTTOM, (ones, peers) if displaced and name.endswith("v") else 1, datatype]
 
 
-sent, received = np.full(world.size, world.rank, "i"), np.full(world.size, -1, "i")
-world.Ialltoallw(absolute(sent), absolute(received)).Wait()
-assert list(received) == list(peers), f"it received {received}"
+sent, received = np.ones(world.size, "i"), np.zeros(world.size, "i")
+getattr(world, name)(absolute(sent, "gather" not in name), absolute(received, "scatter" not in name)).Wait()
+assert world.rank or received[0] == 1, f"it received {received}"

@@ -1,6 +1,8 @@
-"""A collective in which one rank describes nothing as elements of an empty type. Run on 2 processes.
+"""A collective of nothing, and then the same of one int. Run on 2 processes.
 
-The argument is Scatterv, Gather, Ibcast or Ireduce_scatter_block.
+The first argument is mpi4py's method, such as Scatterv or Ibcast. The second, `root`, `others` or `all`, says
+which ranks describe nothing as 3 elements of an empty type. The rest give a count of 0. A third, `inter` or
+`ring`, chooses another communicator.
 """
 
 import faulthandler
@@ -10,15 +12,36 @@ import numpy as np
 from mpi4py import MPI
 
 faulthandler.dump_traceback_later(3, exit=True)
-world = MPI.COMM_WORLD
-empty = MPI.INT.Create_contiguous(0).Commit()
-own, everyones = np.zeros(1, "i"), np.zeros(2, "i")
-if sys.argv[1] == "Scatterv":
-    world.Scatterv([everyones, ([1, 0], [0, 0])], [own, 1, empty if world.rank else MPI.INT])
-elif sys.argv[1] == "Ibcast":
-    world.Ibcast([own, 1, empty] if world.rank else [own, 0, MPI.INT]).Wait()
-elif sys.argv[1] == "Ireduce_scatter_block":
-    op = MPI.Op.Create(lambda *_: None)
-    world.Ireduce_scatter_block([everyones, 1, empty], [own, 1, empty], op).Wait()
+comm = world = MPI.COMM_WORLD
+name, who, *where = sys.argv[1:]
+plain, size, root = name.lower().removeprefix("i"), world.size, 0
+if where == ["inter"]:
+    comm = MPI.COMM_SELF.Create_intercomm(0, world, 1 - world.rank)
+    size, root = 1, 0 if world.rank else MPI.ROOT
+elif where == ["ring"]:
+    comm = world.Create_cart([size], [True])
+
+
+def call(count, datatype):
+    sent, received = np.ones(size, "i"), np.zeros(size, "i")
+    one, each = (count, datatype), (([count] * size, range(size)), datatype)
+    if plain.endswith("w"):
+        each = ([count] * size, range(0, 4 * size, 4)), [datatype] * size
+    send = [sent, *(each if plain.endswith(("scatterv", "allv", "allw")) else one)]
+    recv = [received, *(each if plain.endswith(("gatherv", "allv", "allw")) else one)]
+    arguments = [recv if world.rank else send] if plain == "bcast" else [send, recv]
+    if "reduce" in plain:
+        arguments.append(MPI.Op.Create(lambda *_: None))
+    elif plain.startswith(("bcast", "gather", "scatter")):
+        arguments.append(root)
+    if request := getattr(comm, name)(*arguments):
+        request.Wait()
+    return received[0]
+
+
+if who in ("all", "others" if world.rank else "root"):
+    call(3, MPI.INT.Create_contiguous(0).Commit())
 else:
-    world.Gather([own, 0, MPI.INT], [everyones, 1, empty], root=1)
+    call(0, MPI.INT)
+receiver = 0 if plain.startswith("gather") else 1
+assert call(1, MPI.INT) == 1 or world.rank != receiver, "the second call received nothing"

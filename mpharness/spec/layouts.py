@@ -73,7 +73,8 @@ def _strided(elements: int, places: int) -> TypeMap:
 
 
 def _backward(elements: int, places: int) -> TypeMap:
-    return TypeMap(repeats=elements, stride=-2, shift=-_SHIFT)
+    """Return a type that runs downward. An odd number of elements lie side by side, with no gaps."""
+    return TypeMap(repeats=elements, stride=-1 if elements % 2 else -2, shift=-_SHIFT)
 
 
 def _indexed(elements: int, places: int) -> TypeMap:

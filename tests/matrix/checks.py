@@ -9,7 +9,6 @@ from fnmatch import fnmatchcase
 from mpharness.report.journal import read
 from mpharness.spec.findings import Finding
 from mpharness.spec.records import Cases, Start
-from mpharness.spec.suites import SUITES
 from mpharness.system.children import run_child
 from tests.jobs import ROOT
 from tests.matrix.bugs import KNOWN_BUGS
@@ -35,9 +34,6 @@ def check_release(release, folder, *, short):
     # Each lost case costs a restart, and a spoilt heap or a stray message fails some innocent case after it.
     if fatal := [bug for bug in plain_bugs if bug.case and _MAY_END_PROCESSES & set(bug.kinds)]:
         options += ["--disable", runs.disable_list(fatal)]
-    if release.judged == "common" and release.backend == "mpi":
-        names = [name for name, suite in SUITES.items() if suite.plain and name != "layouts"]
-        options += ["--suite", ",".join(names)]
     if release.judged != "none":
         for processes in (2,) if short else (2, 3):
             found += runs.main_job(processes, options, {}, plain_bugs)
@@ -51,12 +47,13 @@ def check_release(release, folder, *, short):
 
     for bug in bugs:
         settings = bug.environments()[0]
-        if bug.case and bug not in found:
-            seconds = _KNOWN_HANG_SECONDS if "hang" in bug.kinds else _HANG_SECONDS
-            cases = [word for case in bug.case.split() for word in ("--case", case)]
-            found += runs.main_job(bug.processes, cases, settings, [bug], seconds=seconds)
-        if bug.options:
-            found += runs.main_job(bug.processes, bug.options.split(), settings, [bug], judged=False)
+        seconds = _KNOWN_HANG_SECONDS if "hang" in bug.kinds else _HANG_SECONDS
+        if bug not in found and bug.options and (release.judged == "none" or not bug.case):
+            words = bug.options.split()
+            found += runs.main_job(bug.processes, words, settings, [bug], judged=False, seconds=seconds)
+        elif bug not in found and bug.case:
+            words = [word for case in bug.case.split() for word in ("--case", case)]
+            found += runs.main_job(bug.processes, words, settings, [bug], seconds=seconds)
         if (bug.case or bug.options or (bug in plain_bugs and not bug.found_as)) and bug not in found:
             runs.problems.append(f"mpharness does not find the bug that {bug.program} shows")
     for search in release.searches:
@@ -94,7 +91,7 @@ def judge_run(records, code, version, bugs):
 
     found, unknown = [], []
     findings = [record for record in records if isinstance(record, Finding) and not record.note]
-    for finding in findings:
+    for finding in (*findings, *_later_hangs(records)):
         # One call's stray write or message may spoil its neighbour, so any call of the case may be the bug's.
         causes = [bug for bug in bugs if bug.explains(replace(finding, call=None), start.ranks)]
         found += causes
@@ -107,6 +104,15 @@ def judge_run(records, code, version, bugs):
     if (code == 0) == bool(findings):
         problems.append(f"it exited with {code} after {len(findings)} failures")
     return problems, found
+
+
+def _later_hangs(records):
+    """Yield a finding for each case that hung after the first. A run only sets those aside."""
+    for record in records:
+        if isinstance(record, Cases):
+            for reason, cases in record.skipped.items():
+                if reason.startswith("set aside: no progress"):
+                    yield from (Finding(kind="hang", message=reason, case=case) for case in cases)
 
 
 def _outcomes(records):
@@ -155,14 +161,7 @@ class Runs:
 
     def search(self, search, processes):
         """Run `--suite algorithms` on one collective, which must find a bug with no setting of ours."""
-        words = [
-            "--np",
-            str(processes),
-            "--suite",
-            "algorithms",
-            "--collective",
-            search.collective,
-        ]
+        words = ["--np", str(processes), "--suite", "algorithms", "--collective", search.collective]
         journal = self._logs / f"{self._count + 1}.jsonl"
         command = [self._launcher.python, "-m", "mpharness", *words, "--timeout", str(_HANG_SECONDS)]
         code, _ = self._run([*command, "--journal", str(journal)], {}, _JOB_SECONDS)

@@ -43,8 +43,8 @@ class Release:
     backend: str = "mpi"
     newest: bool = False
     """It also runs the programs of the bugs that it lacks, to show that they are correct programs."""
-    judged: str = "common"
-    """How much of the plain run is held to the known bugs: `all`, `common` (not `layouts`) or `none`."""
+    judged: str = "all"
+    """How much of the plain run is held to the known bugs: `all` or `none`."""
     searches: tuple = ()
     good_cases: tuple = ()
     """Cases that must pass under settings that the plain run lacks: the processes, settings and id."""

@@ -10,6 +10,7 @@ PAGE = ROOT / "docs/known-bugs.md"
 
 _TABLE = re.compile(r"(<!-- Made from mpharness/spec/known_bugs/(\w+)\.py -->\n\n)(?:\|.*\n)*")
 _COLUMNS = ("Version", "What happens", "Found as", "Pattern", "Fixed by", "Program")
+_MOST_SHOWN = 4
 _FOUND_AS = {"wrong-value": "failure", "overrun": "failure", "error": "failure"}
 
 
@@ -33,6 +34,8 @@ def _cells(bug):
         bug.found_as or ", ".join(dict.fromkeys(_FOUND_AS.get(kind, kind) for kind in bug.kinds)).capitalize()
     )
     patterns = ", ".join(f"`{pattern}`" for pattern in bug.calls)
+    if len(bug.calls) > _MOST_SHOWN:
+        patterns = f"<details><summary>{len(bug.calls)} patterns</summary>{patterns}</details>"
     if bug.fewest_bytes:
         patterns += f", from {amount(bug.fewest_bytes)}"
     return where, what, found_as, patterns, bug.fixed_by, f"`{bug.program}`" if bug.program else ""

@@ -17,11 +17,11 @@ BUG = KnownBug(
 )
 
 
-def judge(*, failed=BAD, kind="crash", planned=2, version="MPICH 1.0", code=4):
+def judge(*, failed=BAD, kind="crash", planned=2, version="MPICH 1.0", code=4, skipped=None):
     records = [
         Start(backend=Library("mpi", version, "libmpi.so"), processes=2, ranks=2, planned=planned),
         Finding(kind=kind, message="it broke", case=failed),
-        Cases(passed=(GOOD,), failed=(failed,)),
+        Cases(passed=(GOOD,), failed=(failed,), skipped=skipped or {}),
     ]
     return judge_run(records, code, "MPICH 1.0", [BUG])
 
@@ -36,6 +36,7 @@ def test_a_known_bug_is_no_problem():
         ({"kind": "hang"}, "no known bug explains the hang"),
         ({"failed": "reduce-sum-int32-512-inplace-root1"}, "no known bug explains the crash"),
         ({"failed": "broadcast-int32-999-inplace"}, "no known bug explains the crash"),
+        ({"skipped": {"set aside: no progress": (GOOD,)}}, "no known bug explains the hang"),
         ({"planned": 5}, "3 of its 5 cases have neither a result nor a reason"),
         ({"version": "MPICH 2.0"}, "it ran on MPICH 2.0"),
         ({"code": 0}, "it exited with 0"),

@@ -30,6 +30,8 @@ class KnownBug:
     """The earliest later release that was seen not to have it."""
     settings: Mapping[str, str] = field(default_factory=dict)
     """The environment variables without which the library does not show it. `a,b` means either value."""
+    fewest_ranks: int = 0
+    """It does not show on a communicator of fewer ranks than this."""
     most_ranks: int | None = None
     """It does not show on a communicator of more ranks than this."""
 
@@ -70,8 +72,11 @@ class KnownBug:
         if finding.kind == "leak":  # Its detail names the calls that have a share in it.
             return self._matches(finding.detail.split())
         for call in suspects(finding, ranks):
-            too_many = self.most_ranks and (call.ranks or ranks) > self.most_ranks
-            if too_many or call.largest_buffer(ranks) < self.fewest_bytes:
+            size = call.ranks or ranks
+            if (
+                not self.fewest_ranks <= size <= (self.most_ranks or size)
+                or call.largest_buffer(ranks) < self.fewest_bytes
+            ):
                 continue
             for needed in self.environments():
                 held = needed if environment is None else {**environment, **dict(call.settings)}
