@@ -19,7 +19,7 @@ _DOING: dict[int, str] = {
     Step.FILLING: "while filling its buffers",
     Step.CALLING: "in the library's call",
     Step.CHECKING: "while checking its buffers",
-    Step.DRAINING: "while waiting for the GPU",
+    Step.DRAINING: "while its calls finish",
     Step.MEETING: "at the harness's barrier",
     Step.DESTROYING: "while destroying a communicator",
     Step.FINISHING: "while shutting down",
