@@ -118,7 +118,7 @@ def features() -> None:
             ("races", {"suite": "races"}, "mpi", "mpirun"),
             ("layouts", {"suite": "layouts"}, "mpi", "mpirun"),
             ("ops", {"suite": "ops"}, "mpi", "mpirun"),
-            ("algorithms of Bcast", {"suite": "algorithms", "collective": "broadcast"}, "mpi", "mpirun"),
+            ("algorithms of Scan", {"suite": "algorithms", "collective": "scan"}, "mpi", "mpirun"),
             ("groups, under torchrun", {"suite": "groups"}, "torch-gloo", "torchrun"),
         ):
             seconds = [
@@ -127,13 +127,15 @@ def features() -> None:
                 for more in ({}, tenfold)
             ]
             rows.append((title, *seconds))
-            show(title, rows[0], rows[-1]) if os.environ.get("EACH") else None
-        for check, launcher in (("check_kernel", "mpirun"), ("check_moe", "mpirun"), ("preflight", "torchrun")):
+        for check, launcher in (
+            ("check_kernel", "mpirun"),
+            ("check_moe", "mpirun"),
+            ("preflight", "torchrun"),
+        ):
             calls = [f"workloads.{check}({factor})" for factor in (1, 10)]
             seconds = [_run(_program(_IMPORT + call, folder), 2, folder, launcher) for call in calls]
             for call in calls:
                 words = _pytest(f"{_IMPORT}def test_it():\n    {call}\n", folder)
                 seconds.append(_run(words, 2, folder, launcher) if launcher == "mpirun" else "")
             rows.append((check, "", "", *seconds))
-            show(check, rows[0], rows[-1]) if os.environ.get("EACH") else None
     show("Features at 2 processes, in seconds with start-up", *rows)
