@@ -10,6 +10,7 @@ from typing import TypeVar
 
 from mpharness.run.batch import CaseOutcome, Item, run_batch
 from mpharness.run.harness import Harness
+from mpharness.run.races.actions import WRAP
 from mpharness.run.ranks import Communicator
 from mpharness.spec.cases import Case
 from mpharness.spec.programs import (
@@ -58,15 +59,15 @@ def _shrink_program(harness: Harness, result: CaseOutcome) -> Shrunk:
     """Return the shortest program found that fails as this one did, and how often it does."""
     search = _ProgramSearch(harness, result)
     best = search.shortest()
-    failures = search.failures_on_new_communicator(best, _REPLAYS)
+    replays = search.runs_on_new_communicator(best, _REPLAYS)
     replay = harness.replay.for_case(harness.options, result.seed, best.id)
     return Shrunk(
         case=result.id,
         smallest=best.id,
-        replay=replay if failures == _REPLAYS else f"{replay} --soak 30 -x",
+        replay=replay if all(replays) else f"{replay} --soak 30 -x",
         program=tuple(harness.executor.described(best) if harness.executor else described(best)),
-        replays=_REPLAYS,
-        replays_failed=failures,
+        replays=len(replays),
+        replays_failed=sum(replays),
     )
 
 
@@ -87,7 +88,7 @@ class _ProgramSearch:
             for case in self._simpler(best):
                 if case in tried:
                     continue
-                if self._harness.world.broadcast(time.monotonic() - self._began) > _SECONDS:
+                if self._time_is_up(self._began):
                     return best
                 tried.add(case)
                 if any(self._fails(case) for _ in range(_TRIES)) and self.confirmed(case):
@@ -101,17 +102,22 @@ class _ProgramSearch:
             return self._harness.executor.simpler(case)
         return (program_case(steps, like=case) for steps in simpler_programs(steps_of(case)))
 
-    def failures_on_new_communicator(self, case: Case, runs: int) -> int:
-        """Return how many of so many runs of a case fail."""
+    def runs_on_new_communicator(self, case: Case, runs: int) -> list[bool]:
+        """Return whether each of so many runs of a case fails, or of fewer if they take long."""
         self._harness.main.under(self._harness, case.settings)
         comm = self._harness.create()
-        failures = sum(self._fails(case, comm) for _ in range(runs))
+        failed, began = list[bool](), time.monotonic()
+        while len(failed) < runs and not self._time_is_up(began):
+            failed.append(self._fails(case, comm))
         self._harness.destroy(comm)
-        return failures
+        return failed
+
+    def _time_is_up(self, began: float) -> bool:
+        return self._harness.world.broadcast(time.monotonic() - began) > _SECONDS
 
     def confirmed(self, case: Case) -> bool:
         """Return whether a case fails on a new communicator."""
-        return self.failures_on_new_communicator(case, _TRIES) > 0
+        return any(self.runs_on_new_communicator(case, _TRIES))
 
     def _fails(self, case: Case, comm: Communicator | None = None) -> bool:
         (result,) = run_batch(self._harness, [Item(case, self._result.seed)], comm=comm).results
@@ -121,7 +127,11 @@ class _ProgramSearch:
 def simpler_programs(steps: Sequence[ProgramStep]) -> Iterator[list[ProgramStep]]:
     """Yield programs that are simpler in one respect, those that gain the most first."""
     for candidate in (*fewer_steps(steps), *_as_repeats(steps), *_simpler_steps(steps)):
-        if call_steps(candidate):
+        # A counter wraps once in a long repeat, and only its disturbance makes that one call fail reliably.
+        undisturbed = (
+            len(candidate) == 1 and isinstance(candidate[0], CallStep) and candidate[0].repeats >= WRAP
+        )
+        if call_steps(candidate) and not (undisturbed and len(call_steps(steps)) == 1):
             yield candidate
 
 
