@@ -41,7 +41,7 @@ def check_release(release, folder, *, short):
         bugs = [bug for bug in bugs if bug in found]
     for bug in bugs:
         for settings in bug.environments():
-            runs.program(bug, settings, fails=True)
+            runs.program(bug, settings | bug.program_settings, fails=True)
     if short:
         return runs.problems
 
@@ -162,6 +162,9 @@ class Runs:
     def search(self, search, processes):
         """Run `--suite algorithms` on one collective, which must find a bug with no setting of ours."""
         words = ["--np", str(processes), "--suite", "algorithms", "--collective", search.collective]
+        if "layout" not in search.pattern:  # Many algorithms crash or hang on those, which takes time.
+            (self._logs / "layouts.txt").write_text("*-layout.*\n")
+            words += ["--disable", "layouts.txt"]
         journal = self._logs / f"{self._count + 1}.jsonl"
         command = [self._launcher.python, "-m", "mpharness", *words, "--timeout", str(_HANG_SECONDS)]
         code, _ = self._run([*command, "--journal", str(journal)], {}, _JOB_SECONDS)

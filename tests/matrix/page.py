@@ -28,7 +28,7 @@ def with_current_tables(text):
 def _cells(bug):
     where = ", ".join(bug.versions)
     if bug.settings:
-        where += ", with " + " and ".join(f"`{name}={value}`" for name, value in bug.settings.items())
+        where += f", with {_spelt(bug.settings)}"
     what = f"{bug.what} ({bug.issue})" if bug.issue else bug.what
     found_as = (
         bug.found_as or ", ".join(dict.fromkeys(_FOUND_AS.get(kind, kind) for kind in bug.kinds)).capitalize()
@@ -38,7 +38,14 @@ def _cells(bug):
         patterns = f"<details><summary>{len(bug.calls)} patterns</summary>{patterns}</details>"
     if bug.fewest_bytes:
         patterns += f", from {amount(bug.fewest_bytes)}"
-    return where, what, found_as, patterns, bug.fixed_by, f"`{bug.program}`" if bug.program else ""
+    program = f"`{bug.program}`" if bug.program else ""
+    if bug.program_settings:
+        program += f", also with {_spelt(bug.program_settings)}"
+    return where, what, found_as, patterns, bug.fixed_by, program
+
+
+def _spelt(settings):
+    return " and ".join(f"`{name}={value}`" for name, value in settings.items())
 
 
 if __name__ == "__main__":

@@ -48,6 +48,8 @@ class KnownBug:
 
     program: str = ""
     """A file in examples/bugs and its arguments. It fails on those releases, and ends well on others."""
+    program_settings: Mapping[str, str] = field(default_factory=dict)
+    """Further variables that the program needs. mpharness sets them itself, so no id names them."""
     output: str = ""
     """What the program prints when it fails, as a regular expression."""
     processes: int = 2

@@ -7,13 +7,13 @@ _OLDEST, _4_1_1, NEWEST = "Open MPI 4.0.1", "Open MPI 4.1.1", "Open MPI 5.0.11"
 _4_1 = ("Open MPI 4.1.4", "Open MPI 4.1.6")
 _ALL = (_OLDEST, *_4_1, NEWEST)
 
-BLOCKING = ("", "-ranks?")
+_BLOCKING = ("", "-ranks?")
 """What may follow the layout in the id of a blocking call within one group."""
-_BLOCKING_INTER = each_of("-on.inter{}{}", ("one", "half"), BLOCKING)
+_BLOCKING_INTER = each_of("-on.inter{}{}", ("one", "half"), _BLOCKING)
 _WITH_REQUESTS = ("immediate", "graph*")
-OFF_THE_POINTER = ("shifted", "backward")
+_OFF_THE_POINTER = ("shifted", "backward")
 """The layouts in which a reduction's type has a lower bound other than 0, and no room to spare."""
-EMPTY = ("empty", "emptyroot")
+_EMPTY = ("empty", "emptyroot")
 _PERIODIC = ("ring", "cylinder", "torus")
 _GRAPHS = tuple(name for name, topology in TOPOLOGIES.items() if not topology.joins_groups)
 
@@ -44,7 +44,7 @@ BUGS = (
         versions=(_OLDEST,),
         what="Bcast fails as truncated, or hangs, if the ranks count the same data in different types",
         fixed_by=_4_1[0],
-        calls=each_of("broadcast-*-layout.{}{}", DERIVED, BLOCKING),
+        calls=each_of("broadcast-*-layout.{}{}", DERIVED, _BLOCKING),
         kinds=ANY_KIND,
         program="root_in_one_item.py Bcast 9000",
         output="MPI_ERR_TRUNCATE",
@@ -52,7 +52,8 @@ BUGS = (
     ),
     KnownBug(
         versions=(_OLDEST,),
-        what="So does Allgather over an intercommunicator",
+        what="Allgather over an intercommunicator fails as truncated if the ranks count the same data in "
+        "different types",
         fixed_by=_4_1[0],
         calls=each_of("allgather-*-layout.{}{}", DERIVED, _BLOCKING_INTER),
         kinds=ANY_KIND,
@@ -63,9 +64,10 @@ BUGS = (
     ),
     KnownBug(
         versions=(_OLDEST,),
-        what="So does a long Gather, which may also corrupt the heap",
+        what="A long Gather fails as truncated, or corrupts the heap, if the ranks count the same data "
+        "in different types",
         fixed_by=_4_1[0],
-        calls=each_of("gather-*-layout.{}{}", DERIVED, BLOCKING),
+        calls=each_of("gather-*-layout.{}{}", DERIVED, _BLOCKING),
         fewest_bytes=6000,
         kinds=ANY_KIND,
         program="root_in_one_item.py Gather 9000",
@@ -79,7 +81,7 @@ BUGS = (
         "do its `v` and `w` forms",
         fixed_by=_4_1[0],
         calls=(
-            *each_of("neighboralltoall*-on.torus{}", BLOCKING),
+            *each_of("neighboralltoall*-on.torus{}", _BLOCKING),
             *each_of("neighboralltoall*-on.{}-ranks1", _PERIODIC[:2]),
         ),
         kinds=("wrong-value", "overrun", "error", "hang"),
@@ -105,7 +107,7 @@ BUGS = (
         issue="open-mpi/ompi#9619",
         fixed_by=NEWEST,
         calls=(
-            *each_of("{}-*-layout.{}{}", ("scatterv", "gatherv"), EMPTY, (*BLOCKING, *_BLOCKING_INTER)),
+            *each_of("{}-*-layout.{}{}", ("scatterv", "gatherv"), _EMPTY, (*_BLOCKING, *_BLOCKING_INTER)),
             "alltoallv-*-layout.empty*-immediate",
         ),
         kinds=ANY_KIND,
@@ -119,7 +121,7 @@ BUGS = (
         what="Alltoallw in place, with types at an offset, corrupts the heap",
         issue="open-mpi/ompi#9329",
         fixed_by=_4_1[0],
-        calls=each_of("alltoallw-*-inplace*-layout.{}{}", (*OFF_THE_POINTER, "absolute"), BLOCKING),
+        calls=each_of("alltoallw-*-inplace*-layout.{}{}", (*_OFF_THE_POINTER, "absolute"), _BLOCKING),
         kinds=("crash",),
         program="alltoallw_in_place.py",
         output="corrupt|free\\(\\)|Segmentation fault",
@@ -175,17 +177,27 @@ BUGS = (
     KnownBug(
         versions=(NEWEST,),
         what="From 4 ranks on, an Ialltoallv in place sends a wrong block if another block is empty",
-        calls=each_of("alltoallv-*-inplace*-{}", _WITH_REQUESTS),
+        calls=("alltoallv-*-inplace*",),
         fewest_ranks=4,
-        program="ialltoallv_in_place.py",
+        program="ialltoallv_in_place.py Ialltoallv",
         output="it received",
         processes=4,
         case="alltoallv-int32-4099-inplace-immediate",
     ),
     KnownBug(
         versions=(NEWEST,),
-        what="A rank leaves an Ibarrier over an intercommunicator before all of the other group have "
-        "come. So it does a persistent one",
+        what="From 4 ranks on, an Ialltoallw in place sends a wrong block if another block is empty",
+        calls=each_of("alltoallw-*-inplace*-{}", _WITH_REQUESTS),
+        fewest_ranks=4,
+        program="ialltoallv_in_place.py Ialltoallw",
+        output="it received",
+        processes=4,
+        case="alltoallw-int16-9000-inplace-graph2",
+    ),
+    KnownBug(
+        versions=(NEWEST,),
+        what="A rank leaves an Ibarrier or Barrier_init over an intercommunicator before all of the "
+        "other group have come",
         calls=each_of("barrier-*-on.interhalf*-{}", _WITH_REQUESTS),
         fewest_ranks=4,
         program="inter_ibarrier.py",
@@ -206,7 +218,7 @@ BUGS = (
     KnownBug(
         versions=_ALL,
         what="An Allreduce of a type whose lower bound is not 0 corrupts the heap",
-        calls=each_of("allreduce-usersum-*-layout.{}{}", OFF_THE_POINTER, BLOCKING),
+        calls=each_of("allreduce-usersum-*-layout.{}{}", _OFF_THE_POINTER, _BLOCKING),
         kinds=ANY_KIND,
         program="far_items.py Allreduce 4099",
         output="corrupt|free\\(\\)|Segmentation fault",
@@ -215,8 +227,8 @@ BUGS = (
     ),
     KnownBug(
         versions=_ALL,
-        what="So does an Ireduce, and its persistent form",
-        calls=each_of("reduce-usersum-*-layout.{}*-{}", OFF_THE_POINTER, _WITH_REQUESTS),
+        what="An Ireduce or Reduce_init of a type whose lower bound is not 0 corrupts the heap",
+        calls=each_of("reduce-usersum-*-layout.{}*-{}", _OFF_THE_POINTER, _WITH_REQUESTS),
         kinds=ANY_KIND,
         program="far_items.py Ireduce 153600",
         output="corrupt|free\\(\\)|Segmentation fault",
@@ -253,9 +265,19 @@ BUGS = (
         case="scatter-uint8-6-outofplace-layout.interleaved-on.interone",
     ),
     KnownBug(
+        versions=(NEWEST,),
+        what="From 4 ranks on, Gather is wrong if a type's items interleave",
+        calls=each_of("gather-*-layout.interleaved{}", _BLOCKING),
+        fewest_ranks=4,
+        program="gather_columns.py",
+        output="it gathered",
+        processes=5,
+        case="gather-int16-3-inplace-root3-layout.interleaved",
+    ),
+    KnownBug(
         versions=_ALL,
         what="Allgatherv never ends if the ranks count the same data in different types",
-        calls=each_of("allgatherv-*-layout.{}{}", DERIVED, BLOCKING),
+        calls=each_of("allgatherv-*-layout.{}{}", DERIVED, _BLOCKING),
         fewest_ranks=3,
         kinds=("hang", "error", "wrong-value"),
         program="allgatherv_types.py",
@@ -270,8 +292,8 @@ BUGS = (
         calls=each_of(
             "{}-*-layout.{}{}",
             ("broadcast", "gather", "scatter", "allgather", "allgatherv"),
-            EMPTY,
-            (*BLOCKING, *_BLOCKING_INTER),
+            _EMPTY,
+            (*_BLOCKING, *_BLOCKING_INTER),
         ),
         kinds=ANY_KIND,
         program="empty_type.py Bcast root",
@@ -280,7 +302,8 @@ BUGS = (
     ),
     KnownBug(
         versions=(*_4_1, NEWEST),
-        what="So does Ibcast",
+        what="Ibcast hangs, or leaves a message behind, if one rank describes nothing by an empty type "
+        "and another by a count of 0",
         calls=each_of("broadcast-*-layout.empty*-{}", _WITH_REQUESTS),
         kinds=ANY_KIND,
         program="empty_type.py Ibcast root",
@@ -289,9 +312,10 @@ BUGS = (
     ),
     KnownBug(
         versions=_ALL,
-        what="So do Scatterv, Alltoallv, Iallgatherv and Ialltoallw over an intercommunicator",
+        what="Over an intercommunicator, Scatterv, Alltoallv, Iallgatherv and Ialltoallw hang or fail if "
+        "one rank describes nothing by an empty type and another by a count of 0",
         calls=(
-            *each_of("{}-*-layout.{}{}", ("scatterv", "alltoallv"), EMPTY, _BLOCKING_INTER),
+            *each_of("{}-*-layout.{}{}", ("scatterv", "alltoallv"), _EMPTY, _BLOCKING_INTER),
             *each_of("{}-*-layout.empty*-on.inter*-{}", ("allgatherv", "alltoallw"), _WITH_REQUESTS),
         ),
         kinds=ANY_KIND,
@@ -301,8 +325,9 @@ BUGS = (
     ),
     KnownBug(
         versions=_ALL,
-        what="So does Neighbor_allgather",
-        calls=each_of("neighborallgather-*-layout.empty*-on.{}{}", _GRAPHS, BLOCKING),
+        what="Neighbor_allgather hangs, or leaves a message behind, if one rank describes nothing by an "
+        "empty type and another by a count of 0",
+        calls=each_of("neighborallgather-*-layout.empty*-on.{}{}", _GRAPHS, _BLOCKING),
         kinds=ANY_KIND,
         program="empty_type.py Neighbor_allgather root ring",
         output="received nothing",
