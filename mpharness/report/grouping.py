@@ -18,6 +18,8 @@ from mpharness.spec.suspects import alone, case_named, suspects
 
 _WRONG_DATA = ("wrong-value", "overrun", "input-changed", "ranks-disagree")
 _STRAY = ("overrun", "input-changed")
+_ERRATIC = 4
+"""It takes so many different stray writes to make a cluster erratic."""
 _RELIABLE = 0.5
 """A cluster is reliable if at least this share of the cases that are like its own have failed."""
 _COMMON = 0.1
@@ -64,6 +66,24 @@ class _Cluster:
         """Whether it has three cases or more, and most cases like them have failed."""
         return len(self.cases) > 2 and self.region.failure_rate >= _RELIABLE
 
+    @property
+    def stray_writes(self) -> list[SymptomKey]:
+        """Its symptoms in which memory outside an output was written."""
+        return [symptom for symptom in self.symptoms if symptom[0] in _STRAY]
+
+    @property
+    def erratic(self) -> bool:
+        """Whether it writes in all sorts of places, as a call does that runs on after it has ended."""
+        stray = self.stray_writes
+        return len(stray) >= _ERRATIC and {kind for kind, _ in stray} == set(_STRAY)
+
+    def may_cause(self, symptom: SymptomKey) -> bool:
+        """Return whether its stray writes could give another call this symptom."""
+        kind, cause = symptom
+        if self.erratic:
+            return kind in _WRONG_DATA
+        return kind in _STRAY or (kind == "wrong-value" and cause in NO_DIAGNOSIS)
+
     def absorb(self, other: "_Cluster") -> None:
         self.findings += other.findings
         self.symptoms += other.symptoms
@@ -91,7 +111,7 @@ def causes_of(
         calls = _calls_of(finding, ranks)
         if finding.case and not (calls or finding.note) and finding.kind == "wrong-value":
             by_symptom.setdefault((finding.kind, ""), []).append(finding)
-        elif finding.note or not calls:
+        elif finding.note or not (calls or finding.kind in _STRAY):
             by_symptom.setdefault(symptom_of(finding), []).append(finding)
         elif len({call[:3] for call in calls}) == 1:
             charged.append((finding, calls[0]))
@@ -99,10 +119,12 @@ def causes_of(
             vague.append((finding, calls))
 
     clusters = _clusters(charged, passed()) if charged else []
+    source = _stray_writer(clusters)
     for finding, calls in vague:
-        spill = _stray_writer(clusters) if _may_be_a_spill(symptom_of(finding)) else None
-        if home := _home_of(finding, calls, clusters) or spill:
+        if home := _home_of(finding, calls, clusters):
             home.findings.append(finding)
+        elif source and source.may_cause(symptom_of(finding)):
+            source.findings.append(finding)
         else:
             by_symptom.setdefault(symptom_of(finding), []).append(finding)
 
@@ -144,18 +166,19 @@ def _clusters(charged: Iterable[_Charged], passed: Passed) -> list[_Cluster]:
     for finding, call in charged:
         by_collective.setdefault(call.collective, []).append((finding, call))
     within = (_joined(_first_clusters(members, passed)) for members in by_collective.values())
-    return _with_spills_joined(_joined(chain.from_iterable(within)))
+    return _with_damage_joined(_joined(chain.from_iterable(within)))
 
 
-def _with_spills_joined(clusters: list[_Cluster]) -> list[_Cluster]:
-    """Give a bug that writes outside its outputs the sporadic damage that other calls have suffered."""
+def _with_damage_joined(clusters: list[_Cluster]) -> list[_Cluster]:
+    """Give a bug that writes outside its outputs the damage that other calls have suffered."""
     source = _stray_writer(clusters)
     if source is None:
         return clusters
-    kept = []
-    for cluster in clusters:
-        minor = len(cluster.cases) < len(source.cases) and not cluster.reliable
-        if minor and all(map(_may_be_a_spill, cluster.diagnoses)):
+    smaller = [each for each in clusters if len(each.cases) < len(source.cases)]
+    kept = [each for each in clusters if len(each.cases) >= len(source.cases)]
+    # The sporadic ones go first, since they may show that the source is erratic.
+    for cluster in sorted(smaller, key=lambda each: each.reliable):
+        if all(map(source.may_cause, cluster.diagnoses)) and (source.erratic or not cluster.reliable):
             source.absorb(cluster)
         else:
             kept.append(cluster)
@@ -164,13 +187,7 @@ def _with_spills_joined(clusters: list[_Cluster]) -> list[_Cluster]:
 
 def _stray_writer(clusters: Iterable[_Cluster]) -> _Cluster | None:
     """Return the first of these clusters in which memory outside an output was written."""
-    return next((each for each in clusters if any(kind in _STRAY for kind, _ in each.symptoms)), None)
-
-
-def _may_be_a_spill(symptom: SymptomKey) -> bool:
-    """Return whether another call's stray writes would give this symptom."""
-    kind, cause = symptom
-    return kind in _STRAY or (kind == "wrong-value" and cause in NO_DIAGNOSIS)
+    return next((each for each in clusters if each.stray_writes), None)
 
 
 def _first_clusters(charged: Iterable[_Charged], passed: Passed) -> Iterator[_Cluster]:

@@ -11,7 +11,8 @@ from mpharness.spec.settings import needs_fresh_processes
 from mpharness.system.launched import SUPERVISOR_VARIABLE, launched
 
 _OF_MPI = re.compile(r"MPI4PY_LIBMPI$|(OMPI_MCA|MPIR_CVAR|MPICH|I_MPI|MV2|MVP|UCC|HCOLL)_")
-_OF_OTHERS = re.compile(r"(NCCL|RCCL|TORCH_NCCL|GLOO)_")
+_OF_NCCL = re.compile(r"[NR]CCL_")
+_OF_TORCH = re.compile(r"(TORCH_NCCL|GLOO)_")
 _OF_ALL = re.compile(r"LD_PRELOAD$|(UCX|FI)_")
 _NOT_THE_USERS = re.compile(
     r"""OMPI_MCA_(orte|ess|pmix|rmaps|hwloc|plm|routed|ras|PREFIXES|num_procs|initial_wdir|cpu_type
@@ -34,7 +35,9 @@ def library_settings(
     if backend not in _WITHOUT_MPI:
         patterns.append(_OF_MPI)
     if backend not in ("mpi", "mpi-cuda"):
-        patterns.append(_OF_OTHERS)
+        patterns.append(_OF_NCCL)
+    if backend not in ("mpi", "mpi-cuda", "nccl", "rccl"):
+        patterns.append(_OF_TORCH)
     in_ids = {name for name, _ in options.selection.settings}
     by_launcher = _SET_BY_TORCHRUN if "TORCHELASTIC_RUN_ID" in environment else ()
     return {

@@ -151,3 +151,11 @@ def test_stray_writes_are_charged_with_the_damage_to_other_calls():
 def test_a_bug_of_every_collective_is_one_cause_though_its_symptoms_differ():
     moves = (lambda c: not c.op, {"cause": "shifted"})
     assert len(causes((lambda c: c.op, {}), moves)) == 1
+
+
+def test_a_call_that_writes_all_over_is_charged_with_any_damage():
+    places = [("overrun", "before"), ("overrun", "after"), ("overrun", "unused"), ("input-changed", "input")]
+    writes = [(of("allreduce", "max"), {"kind": kind, "cause": cause}) for kind, cause in places]
+    late, damage = (of("allreduce"), {}), (of("broadcast", dtype="int8"), {"cause": "zeros"})
+    assert len(causes(late, *writes, damage)) == 1
+    assert len(causes(late, *writes[:2], damage)) == 2
