@@ -85,6 +85,8 @@ def _bug(call: Case, size: int) -> str | None:
         first_of_its_group = TOPOLOGIES[call.topology].groups(call.root, size)[0][0]
         if name == "broadcast" and call.scenario != PLAIN and call.root != first_of_its_group:
             return "Ibcast between two groups fails from any root but a group's first"
+        if name == "broadcast" and call.scenario != PLAIN and call.root and size > 3:
+            return "between two groups, an Ibcast each way never ends"
         if name in ("gather", "scatter") and call.layout and call.largest_buffer(size) >= _SHORT_GATHER:
             return "a long Gather or Scatter between two groups fails if the ranks' types differ"
     return None

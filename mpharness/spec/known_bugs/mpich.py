@@ -303,8 +303,9 @@ BUGS = (
     ),
     KnownBug(
         versions=("MPICH 5.0.2",),
-        what="Over an intercommunicator, an Ibcast each way and then a persistent Bcast never end",
-        found_as="Skipped by `--suite algorithms`",
+        what="Over an intercommunicator, an Ibcast each way never ends on 6 ranks. On 5, a persistent "
+        "Bcast after them does not",
+        found_as=_SKIPPED,
         program="inter_bcast_init.py",
         output="Timeout",
         processes=5,
