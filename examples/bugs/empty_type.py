@@ -43,5 +43,5 @@ if who in ("all", "others" if world.rank else "root"):
     call(3, MPI.INT.Create_contiguous(0).Commit())
 else:
     call(0, MPI.INT)
-receiver = 0 if plain.startswith("gather") else 1
+receiver = 0 if plain in ("gather", "gatherv", "reduce") else 1
 assert call(1, MPI.INT) == 1 or world.rank != receiver, "the second call received nothing"

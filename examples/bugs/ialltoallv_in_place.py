@@ -1,4 +1,4 @@
-"""Ialltoallv or Ialltoallw in place, in which ranks 0 and 1 exchange nothing. Run on 4 processes."""
+"""Ialltoallv or Ialltoallw in place, in which ranks 0 and 1 exchange nothing. Run on 5 processes."""
 
 import sys
 import time

@@ -196,7 +196,7 @@ class Runs:
         """Return the exit code and the output. The user's own settings of MPI are left out."""
         inherited = self._launcher.environment().items()
         env = {name: value for name, value in inherited if not name.startswith(_LIBRARY_SETTINGS)}
-        done = run_child(command, env=env | settings, cwd=self._logs, timeout=seconds)
+        done = run_child(command, env=env | self._launcher.env | settings, cwd=self._logs, timeout=seconds)
         self._count += 1
         (self._logs / f"{self._count}.log").write_text(f"$ {shlex.join(command)}\n{done.output}")
         if done.cause != "exited":

@@ -51,8 +51,10 @@ class Release:
 
     def launcher(self, folder):
         """Return the mpirun and the Python of its installation in `folder`."""
-        flags = OPEN_MPI_FLAGS if self.version.startswith("Open MPI") else ()
-        return Mpi(str(folder / self.mpirun), str(folder / "bin/python"), flags)
+        paths = str(folder / self.mpirun), str(folder / "bin/python")
+        if self.version.startswith("Open MPI"):  # Ranks that spin take five times as long on a busy machine.
+            return Mpi(*paths, OPEN_MPI_FLAGS, {"OMPI_MCA_mpi_yield_when_idle": "1"})
+        return Mpi(*paths)
 
 
 class InstallError(Exception):

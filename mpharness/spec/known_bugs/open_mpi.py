@@ -181,7 +181,7 @@ BUGS = (
         fewest_ranks=4,
         program="ialltoallv_in_place.py Ialltoallv",
         output="it received",
-        processes=4,
+        processes=5,
         case="alltoallv-int32-4099-inplace-immediate",
     ),
     KnownBug(
@@ -191,7 +191,7 @@ BUGS = (
         fewest_ranks=4,
         program="ialltoallv_in_place.py Ialltoallw",
         output="it received",
-        processes=4,
+        processes=5,
         case="alltoallw-int16-9000-inplace-graph2",
     ),
     KnownBug(

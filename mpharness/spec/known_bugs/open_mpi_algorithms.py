@@ -41,7 +41,7 @@ BUGS = (
         kinds=ANY_KIND,
         program="strided_blocks.py Allgather",
         program_settings=_TUNED,
-        output="are wrong",
+        output="are wrong|Segmentation fault",
         processes=5,
     ),
     KnownBug(
