@@ -177,7 +177,7 @@ BUGS = (
     ),
     KnownBug(
         versions=(*_mpich("4.0.3", "4.0.3"), MVAPICH),
-        what="If a block that is thus matched wrongly has an empty type, Neighbor_alltoallw divides by zero",
+        what="Neighbor_alltoallw divides by zero if one block of a repeated edge has an empty type",
         calls=("neighboralltoallw-*-parts.*-layout.empty*",),
         kinds=("crash",),
         program="neighbor_empty_type.py",
@@ -219,7 +219,8 @@ BUGS = (
     ),
     KnownBug(
         versions=_ALL,
-        what="So do Allgather and Alltoall",
+        what="Allgather and Alltoall hang "
+        "if one rank describes nothing by an empty type and another by a count of 0",
         calls=each_of("{}-*-layout.empty*", ("allgather", "alltoall")),
         kinds=ANY_KIND,
         found_as=f"Hang. {_SKIPPED}",
@@ -229,7 +230,7 @@ BUGS = (
     ),
     KnownBug(
         versions=(*_mpich("4.1.1", "5.0.2"), INTEL, MVAPICH),
-        what="So does Bcast",
+        what="Bcast hangs if one rank describes nothing by an empty type and another by a count of 0",
         calls=("broadcast-*-layout.empty*",),
         kinds=ANY_KIND,
         found_as=f"Hang. {_SKIPPED}",
@@ -363,7 +364,7 @@ BUGS = (
     ),
     KnownBug(
         versions=("MPICH 4.0.2", *_mpich("4.1.1", "4.3.0")),
-        what="A long Ialltoall in place of such pairs is wrong",
+        what="A long Ialltoall in place of pairs that have padding is wrong",
         fixed_by="MPICH 5.0.2",
         calls=each_of("alltoall-MPI_*_INT-{}-inplace*-{}*", (_LONG,), _WITH_REQUESTS),
         program="padded_pairs.py Ialltoall 4099",
@@ -373,7 +374,7 @@ BUGS = (
     ),
     KnownBug(
         versions=("MPICH 4.0.3",),
-        what="Sendrecv of 257 such pairs segfaults",
+        what="Sendrecv of 257 pairs that have padding segfaults",
         fixed_by="MPICH 4.1.1",
         calls=(f"sendrecv-MPI_*_INT-{_LONG}",),
         kinds=("crash",),
@@ -384,7 +385,7 @@ BUGS = (
     ),
     KnownBug(
         versions=(INTEL,),
-        what="A Reduce of 1,031 such pairs is wrong",
+        what="A Reduce of 1,031 pairs that have padding is wrong",
         calls=(f"reduce-m??loc-MPI_*_INT-{_LONG}",),
         program="maxloc_pairs.py",
         output="are wrong",
@@ -441,7 +442,7 @@ BUGS = (
     ),
     KnownBug(
         versions=(INTEL,),
-        what="So does Reduce_scatter over an intercommunicator",
+        what="Reduce_scatter over an intercommunicator misplaces a type whose lower bound is not 0",
         calls=each_of("reducescatter*-user*-layout.{}-on.inter*", _OFF_THE_POINTER),
         kinds=("wrong-value", "overrun", "crash"),
         program="inter_reduce_scatter.py",

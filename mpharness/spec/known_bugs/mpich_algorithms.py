@@ -249,7 +249,7 @@ BUGS = (
     ),
     KnownBug(
         versions=(INTEL,),
-        what="So does Ireduce",
+        what="Ireduce applies an op that does not commute out of order",
         settings={"I_MPI_ADJUST_IREDUCE": "3"},
         calls=("reduce-usercompose-*",),
         program="ordered_reduction.py Ireduce",
