@@ -41,6 +41,7 @@ _GROUPS_KEPT = 500
 _SAMPLE = 16_000
 _RACY = 4
 """A cause is taken for a race if one in so many of its findings is in a program."""
+_UNEXPLAINED = ("unexplained values", "values outside the bounds")
 _CELL = re.compile(r"\n(\w++)(?:-[a-z]++)?-(\w++)-\d")
 
 OUTCOMES = ("passed", "failed", "skipped", "disabled")
@@ -309,7 +310,8 @@ class Tally:
         """Return the finding to show for a cause. The run must be over.
 
         For a race, the best is a short program that has failed again on a new communicator.
-        Then comes a shrunk case, and then a single call, each with the commonest symptom if there is one.
+        Then comes a case with a diagnosis. Of those, a shrunk case is best, and then a single call, each
+        with the commonest symptom if there is one.
         """
         guesses = {symptom_of(symptom.first) for symptom in cause.symptoms if symptom.guess}
         programs = sum(is_program(finding.case) for finding in cause.findings)
@@ -322,6 +324,7 @@ class Tally:
             return (
                 symptom_of(finding) not in guesses,
                 confirmed and racy,
+                not finding.cause.endswith(_UNEXPLAINED),
                 bool(shrunk),
                 usual,
                 not finding.call,
