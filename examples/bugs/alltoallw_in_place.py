@@ -1,11 +1,12 @@
-"""Alltoallw in place, with types whose data start at different offsets. Run on 2 processes."""
+"""Alltoallw in place, with types whose data start at very different offsets. Run on 2 processes."""
 
 import numpy as np
 from mpi4py import MPI
 
-world, each = MPI.COMM_WORLD, 4096
-types = [MPI.INT.Create_hindexed([each], [4 * each * peer]).Commit() for peer in range(world.size)]
-for _ in range(3):
-    data = np.full(world.size * each, world.rank, "i")
-    world.Alltoallw(MPI.IN_PLACE, [data, ([1] * world.size, [0] * world.size), types])
-    assert (data == np.arange(world.size).repeat(each)).all(), "the data are wrong"
+world, each, apart = MPI.COMM_WORLD, 4096, 1 << 26
+peers = range(world.size)
+types = [MPI.INT.Create_hindexed([each], [4 * apart * peer]).Commit() for peer in peers]
+data = np.zeros((world.size, apart), "i")
+data[:, :each] = world.rank
+world.Alltoallw(MPI.IN_PLACE, [data, ([1] * world.size, [0] * world.size), types])
+assert (data[:, :each].T == peers).all(), "the data are wrong"

@@ -19,6 +19,7 @@ _KNOWN_HANG_SECONDS = 4
 _MAY_END_PROCESSES = {"hang", "crash", "error"}
 _JOB_SECONDS = 1200
 _PROGRAM_SECONDS = 120
+_FAILING_PROGRAM_SECONDS = 20
 _MOST_NAMED = 10
 _LIBRARY_SETTINGS = ("MPI4PY_", "MPIR_CVAR_", "OMPI_MCA_", "I_MPI_", "MVP_")
 
@@ -184,7 +185,10 @@ class Runs:
         else:
             torchrun = [self._launcher.python, "-m", "torch.distributed.run", "--standalone"]
             command = [*torchrun, "--local-addr=127.0.0.1", f"--nproc-per-node={bug.processes}", *words]
-        code, output = self._run(command, settings, _PROGRAM_SECONDS)
+        # After an abort, Open MPI 4's mpirun now and then fails to end.
+        brief = fails and _family(self._release.version) == "Open MPI"
+        seconds = _FAILING_PROGRAM_SECONDS if brief else _PROGRAM_SECONDS
+        code, output = self._run(command, settings, seconds, must_end=not brief)
         if fails and code != 0 and re.search(bug.output, output):
             print(f"  {bug.program} shows its bug", flush=True)
         elif fails:
@@ -192,13 +196,13 @@ class Runs:
         elif code != 0:
             self.problems.append(f"{bug.program} ({self._count}.log) fails on a library without its bug")
 
-    def _run(self, command, settings, seconds):
+    def _run(self, command, settings, seconds, *, must_end=True):
         """Return the exit code and the output. The user's own settings of MPI are left out."""
         inherited = self._launcher.environment().items()
         env = {name: value for name, value in inherited if not name.startswith(_LIBRARY_SETTINGS)}
         done = run_child(command, env=env | self._launcher.env | settings, cwd=self._logs, timeout=seconds)
         self._count += 1
         (self._logs / f"{self._count}.log").write_text(f"$ {shlex.join(command)}\n{done.output}")
-        if done.cause != "exited":
+        if must_end and done.cause != "exited":
             self.problems.append(f"{shlex.join(command)} {done.describe()}")
         return done.code, done.output

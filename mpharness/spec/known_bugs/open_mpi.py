@@ -77,13 +77,10 @@ BUGS = (
     ),
     KnownBug(
         versions=(_OLDEST,),
-        what="In a periodic dimension of size 1, Neighbor_alltoall swaps the two neighbors' blocks. So "
-        "do its `v` and `w` forms",
+        what="In a periodic dimension of size 1 or 2, Neighbor_alltoall swaps the two neighbors' blocks. "
+        "So do its `v` and `w` forms",
         fixed_by=_4_1[0],
-        calls=(
-            *each_of("neighboralltoall*-on.torus{}", _BLOCKING),
-            *each_of("neighboralltoall*-on.{}-ranks1", _PERIODIC[:2]),
-        ),
+        calls=(*each_of("neighboralltoall*-on.{}{}", _PERIODIC, _BLOCKING), "neighboralltoall*-1031-*"),
         kinds=("wrong-value", "overrun", "error", "hang"),
         program="neighbor_ring.py Neighbor_alltoall",
         output="it received",
@@ -162,7 +159,8 @@ BUGS = (
         kinds=("hang", "error"),
         program="silent_rank.py Ialltoallv",
         output="Timeout",
-        case="alltoallv-int32-7-inplace-parts.sparse-immediate alltoallv-int32-7-inplace-immediate",
+        case="alltoallv-int32-7-inplace-parts.sparse-immediate "
+        "alltoallv-int32-7-inplace-parts.equal-immediate",
     ),
     KnownBug(
         versions=_ALL,
