@@ -67,7 +67,16 @@ def run_job(args: argparse.Namespace, options: Options, outputs: Outputs, work: 
             say("torchrun has restarted the job. The reports cover this attempt, not those that failed")
         return ReportSink(outputs, options)
 
-    return run_watched(partial(work, options), options.timeout, open_reports)
+    code = run_watched(partial(work, options), options.timeout, open_reports)
+    if launch and not launch.by_hand:
+        _exit_at_once(code)
+    return code
+
+
+def _exit_at_once(code: int) -> NoReturn:
+    """End a watchdog for which a launcher waits. Its files are closed, and Python's teardown takes 10 ms."""
+    flush_output()
+    os._exit(code)
 
 
 def _run_for_supervisor(part: str, environments: list[Environment], options: Options, work: Work) -> NoReturn:
@@ -89,5 +98,4 @@ def _run_for_supervisor(part: str, environments: list[Environment], options: Opt
         resume = Resume.from_json(fields)
         options, case_timeout = replace(options, resume=resume), resume.case_timeout
     code = run_watched(partial(work, options), options.timeout, SupervisorSink, case_timeout)
-    flush_output()
-    os._exit(code)  # This watchdog has written no file, and the supervisor waits for it.
+    _exit_at_once(code)

@@ -13,8 +13,9 @@ from mpharness.spec.records import Cases, Record
 if TYPE_CHECKING:
     from mpharness.spec.expecting import KnownFailures
 
-_FIRST_WEIGHT, _LEAST_WEIGHT, _MOST_WEIGHT = 16, 4, 256
-"""These bound how many small cases a batch is worth."""
+_FIRST_WEIGHT, _LEAST_WEIGHT, _PROGRAM_WEIGHT = 16, 4, 64
+_MOST_WEIGHT = {"gpu": 256, "host": 1024}
+"""So many small cases may share a batch. On the host, checking the free arena costs as much as 20 of them."""
 _SECONDS = 0.2
 """A batch's results reach the journal only when it ends, so it should take no longer than this."""
 _SMALL = 1 << 20
@@ -84,13 +85,13 @@ def batches(harness: Harness, items: Iterable[Item], known: "KnownFailures | Non
         if batch.unexplained and harness.options.stop_at_failure:
             return
         fitting = weight * _SECONDS / (batch.seconds or _SECONDS)
-        allowed = min(_MOST_WEIGHT, 4 * allowed, max(_LEAST_WEIGHT, fitting))
+        allowed = min(_MOST_WEIGHT[harness.backend.memory], 4 * allowed, max(_LEAST_WEIGHT, fitting))
 
 
 def _weight(harness: Harness, case: Case) -> int:
     """Return roughly how many small cases this one is worth."""
     if case.program:
-        return _MOST_WEIGHT // 4
+        return _PROGRAM_WEIGHT
     if harness.executor:
         return harness.executor.weight(case)
     return (1 + case.largest_buffer(harness.size) // _SMALL) * (
