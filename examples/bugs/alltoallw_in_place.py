@@ -9,4 +9,4 @@ types = [MPI.INT.Create_hindexed([each], [4 * apart * peer]).Commit() for peer i
 data = np.zeros((world.size, apart), "i")
 data[:, :each] = world.rank
 world.Alltoallw(MPI.IN_PLACE, [data, ([1] * world.size, [0] * world.size), types])
-assert (data[:, :each].T == peers).all(), "the data are wrong"
+assert (data[:, :each].transpose() == peers).all(), "the data are wrong"

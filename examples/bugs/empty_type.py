@@ -1,4 +1,4 @@
-"""A collective of nothing, and then the same of one int. Run on 2 processes.
+"""A collective of nothing, and then the same of one int. Run on 2 processes, or Ireduce on 5.
 
 The first argument is mpi4py's method, such as Scatterv or Ibcast. The second, `root`, `others` or `all`, says
 which ranks describe nothing as 3 elements of an empty type. The rest give a count of 0. A third, `inter` or

@@ -1,4 +1,4 @@
-"""A persistent collective over an intercommunicator is started twice with fresh data. Run on 3 processes.
+"""A persistent collective between two groups is started twice with fresh data. Run on 3 or 8 processes.
 
 The argument is Allgather, Gather, Scatter or Reduce_scatter_block. Each start must give what the blocking
 call gives.
@@ -12,8 +12,8 @@ from mpi4py import MPI
 world, name = MPI.COMM_WORLD, sys.argv[1]
 side = min(world.rank, 1)
 inter = world.Split(side).Create_intercomm(0, world, 1 - side)
-sent = {"Scatter": 6 * inter.remote_size, "Reduce_scatter_block": 12}.get(name, 6)
-received = {"Scatter": 6, "Reduce_scatter_block": 12 // inter.size}.get(name, 6 * inter.remote_size)
+sent = {"Scatter": 6 * inter.remote_size, "Reduce_scatter_block": 14}.get(name, 6)
+received = {"Scatter": 6, "Reduce_scatter_block": 14 // inter.size}.get(name, 6 * inter.remote_size)
 send, (got, due) = np.zeros(sent, "i"), np.zeros((2, received), "i")
 root = [0 if side else MPI.ROOT] if name in ("Gather", "Scatter") else []
 request = getattr(inter, f"{name}_init")(send, got, *root)

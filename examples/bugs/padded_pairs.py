@@ -1,7 +1,7 @@
 """A long collective on MPI_DOUBLE_INT, whose extent is more than its size. Run on 3 processes.
 
-The arguments are the collective and the pairs in a block. It is Scatter, Iscatter, Sendrecv, or Ialltoall,
-which is made in place.
+The arguments are the collective and the pairs in a block. It is Scatter, Iscatter, Sendrecv, or Alltoall or
+Ialltoall, which are made in place.
 """
 
 import sys
@@ -19,9 +19,10 @@ def pairs(values):
 
 
 got, rank, ranks = pairs([-1]), world.rank, range(world.size)
-if name == "Ialltoall":
+if name.endswith("lltoall"):
     got, due = pairs([rank] * world.size), pairs(ranks)
-    world.Ialltoall(MPI.IN_PLACE, got).Wait()
+    if request := getattr(world, name)(MPI.IN_PLACE, got):
+        request.Wait()
 elif name == "Sendrecv":
     due = pairs([ranks[rank - 1]])
     world.Sendrecv(pairs([rank]), (rank + 1) % world.size, recvbuf=got)

@@ -63,6 +63,27 @@ def test_every_program_is_of_a_bug():
     assert programs == {bug.program.split()[0] for bug in KNOWN_BUGS}
 
 
+@pytest.mark.parametrize(
+    ("ending", "ranks", "explained"), [("", 1, True), ("-ranks1", 3, True), ("", 3, False)]
+)
+def test_a_bug_of_one_rank_is_the_same_in_a_job_and_in_a_communicator(ending, ranks, explained):
+    bug = KnownBug(versions=(), calls=("allreduce-*-ranks1",))
+    assert bug.explains(Finding(kind="wrong-value", message="", case=GOOD + ending), ranks) == explained
+
+
+@pytest.mark.parametrize(("ranks", "explained"), [(3, False), (4, True)])
+def test_a_bug_of_many_ranks_explains_nothing_on_fewer(ranks, explained):
+    bug = KnownBug(versions=(), calls=("allreduce-*",), fewest_ranks=4)
+    assert bug.explains(Finding(kind="wrong-value", message="", case=GOOD), ranks) == explained
+
+
+def test_a_bug_under_a_forced_algorithm_is_known_by_the_id_alone():
+    case = "allgather-int32-1-inplace@OMPI_MCA_coll_tuned_allgather_algorithm=7"
+    finding = Finding(kind="wrong-value", message="", case=case)
+    bugs = [bug for bug in KNOWN_BUGS if "Open MPI 5.0.11" in bug.versions and bug.explains(finding, 2, {})]
+    assert [bug.program for bug in bugs] == ["allgather_in_place.py"]
+
+
 def test_a_bug_of_persistent_calls_explains_only_a_program_that_has_one():
     bug = KnownBug(versions=(), program="", output="", calls=("gather-*graph*",))
     program = "allgather-int32-7-outofplace-races:graph:gather"

@@ -115,7 +115,7 @@ def try_fault(fault, shim, under_mps):
 
 @pytest.mark.gpu
 def test_the_plain_run_catches_every_fault_and_the_replays_reproduce_them(shim, under_mps, capsys):
-    """All ranks share one GPU, and none of these faults hangs. PLANTED_FAULTS may list the only ones to try."""
+    """All ranks share one GPU, and none of these faults hangs. PLANTED_FAULTS may name the ones to try."""
     named = os.environ.get("PLANTED_FAULTS")
     faults = [
         fault for fault in (CONTROL, *NCCL_ONLY, *FAULTS[::-1]) if not named or fault.name in named.split(",")

@@ -19,6 +19,7 @@ _WITH_EMPTY_TYPES = (
     *("allgather", "allgatherv", "alltoall"),
 )
 _PADDED_PAIRS = ("MPI_DOUBLE_INT", "MPI_LONG_INT", "MPI_SHORT_INT", "MPI_LONG_DOUBLE_INT")
+_RESIZED = ("resized", "interleaved")
 _SHORT_GATHER = 2048
 _SHORT_ALLGATHERV = 80 << 10
 """From so many bytes on, the library changes its algorithm."""
@@ -76,8 +77,7 @@ def _bug(call: Case, size: int) -> str | None:
             return "a long Gather in place refuses pairs that have padding"
         if call.dtype == "clongdouble" and size > 3:
             return "a long Gather of complex long doubles aborts"
-    resized = call.layout in ("resized", "interleaved")
-    if resized and call.op == "usercompose" and name in ("reducescatter", "reducescatterv"):
+    if call.layout in _RESIZED and call.op == "usercompose" and name in ("reducescatter", "reducescatterv"):
         return "Reduce_scatter misplaces resized types if the op does not commute"
     if name == "allgatherv" and layout.derive and size > 1 and call.largest_buffer(size) >= _SHORT_ALLGATHERV:
         return "a long Allgatherv fails if the ranks' types differ"
@@ -102,6 +102,11 @@ def _bug_under(setting: str, call: Case, size: int) -> str | None:
         return "a long Allgatherv fails if the ranks' types differ"
     if setting == "MPIR_CVAR_REDUCE_SCATTER_INTRA_ALGORITHM=noncommutative" and size & size - 1:
         return "Reduce_scatter's algorithm noncommutative aborts unless the ranks are a power of two"
+    if setting.endswith("noncommutative") and not size & size - 1:
+        if call.collective == "reducescatterv" and call.parts != "equal":
+            return "Reduce_scatter's algorithms noncommutative abort on uneven parts"
+        if call.layout in _RESIZED:
+            return "Reduce_scatter's algorithms noncommutative misplace resized types"
     if call.collective == "reducescatterv" and call.placement == "inplace" and setting.endswith("pairwise"):
         return "Reduce_scatter's pairwise algorithms abort in place, on uneven parts"
     return None

@@ -36,7 +36,7 @@ class KnownBug:
     """It does not show on a communicator of more ranks than this."""
 
     calls: tuple[str, ...] = ()
-    """Patterns for the ids of the calls that it breaks."""
+    """Patterns for the ids of the calls that it breaks. `-ranks1` also matches in a job of that size."""
     fewest_bytes: int = 0
     """Calls whose largest buffer is smaller are not broken."""
     leaks: str = ""
@@ -82,7 +82,8 @@ class KnownBug:
                 continue
             for needed in self.environments():
                 held = needed if environment is None else {**environment, **dict(call.settings)}
-                names = (call._replace(settings=some).id for some in ((), tuple(needed.items())))
+                spellings = product((call.ranks, size), ((), tuple(needed.items())))
+                names = (call._replace(ranks=count, settings=some).id for count, some in spellings)
                 if needed.items() <= held.items() and self._matches(names):
                     return True
         return False

@@ -137,9 +137,10 @@ BUGS = (
     KnownBug(
         versions=(*_mpich("4.0.2", "4.3.0"), INTEL, MVAPICH),
         what="A persistent Reduce_scatter_block over an intercommunicator gives stale data when it is "
-        "started again",
+        "started again, or at 8 ranks an error",
         fixed_by="MPICH 5.0.2",
         calls=("reducescatter-*-on.inter*-graph*",),
+        kinds=("wrong-value", "error"),
         program="inter_persistent.py Reduce_scatter_block",
         output="start 2 left",
         processes=3,
@@ -405,6 +406,16 @@ BUGS = (
         case="alltoall-MPI_DOUBLE_INT-4099-inplace-immediate",
     ),
     KnownBug(
+        versions=("MPICH 4.3.0",),
+        what="A long Alltoall in place of pairs that have padding returns `Invalid datatype`",
+        fixed_by="MPICH 5.0.2",
+        calls=(f"alltoall-MPI_*_INT-{_LONG}-inplace*",),
+        kinds=("error",),
+        program="padded_pairs.py Alltoall 4099",
+        output="Invalid datatype",
+        processes=3,
+    ),
+    KnownBug(
         versions=("MPICH 4.0.3",),
         what="Sendrecv of 257 pairs that have padding segfaults",
         fixed_by="MPICH 4.1.1",
@@ -450,6 +461,29 @@ BUGS = (
         output="Segmentation fault",
         processes=3,
         case="gather-uint8-527-inplace-layout.absolute",
+    ),
+    KnownBug(
+        versions=(INTEL,),
+        what="At 6 and 8 ranks, Gather segfaults on types whose data does not begin at their pointer",
+        fewest_ranks=4,
+        calls=each_of("gather-*-layout.{}*", (*_OFF_THE_POINTER, "absolute")),
+        kinds=("crash",),
+        found_as="Crash",
+        program="gather_off_the_pointer.py",
+        output="Segmentation fault",
+        processes=6,
+    ),
+    KnownBug(
+        versions=(INTEL,),
+        what="Gather and Allreduce over an intercommunicator hang if some ranks of a group have more "
+        "communicators than others",
+        fewest_ranks=3,
+        calls=each_of("{}-*-on.inter*", ("gather", "allreduce")),
+        kinds=("hang",),
+        found_as="Hang",
+        program="inter_contexts.py Gather",
+        output="Timeout",
+        processes=8,
     ),
     KnownBug(
         versions=(INTEL,),

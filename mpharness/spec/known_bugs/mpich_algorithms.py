@@ -90,6 +90,29 @@ BUGS = (
     ),
     KnownBug(
         versions=("MPICH 5.0.2",),
+        what="Ireduce_scatter aborts on uneven parts, where it should decline. So does the blocking form's "
+        "`noncommutative`",
+        settings={"MPIR_CVAR_IREDUCE_SCATTER_INTRA_ALGORITHM": "sched_noncommutative"},
+        calls=("reducescatterv-*",),
+        kinds=("crash",),
+        found_as="Skipped",
+        program="ireduce_scatter_uneven.py",
+        output="Assertion failed",
+        processes=4,
+    ),
+    KnownBug(
+        versions=("MPICH 5.0.2",),
+        what="Reduce_scatter_block of a resized type corrupts the heap, under any op. So do the other forms' "
+        "algorithms of that name",
+        settings={"MPIR_CVAR_REDUCE_SCATTER_BLOCK_INTRA_ALGORITHM": "noncommutative"},
+        calls=each_of("reducescatter-*-layout.{}*", ("resized", "interleaved")),
+        kinds=ANY_KIND,
+        found_as="Skipped",
+        program="user_op_types.py resized",
+        output="free|Segmentation fault|are wrong",
+    ),
+    KnownBug(
+        versions=("MPICH 5.0.2",),
         what="A pipelined Ibcast fails if the ranks' types differ. So does `tsp_tree`",
         settings={"MPIR_CVAR_IBCAST_INTRA_ALGORITHM": "tsp_ring", "MPIR_CVAR_IBCAST_RING_CHUNK_SIZE": "200"},
         calls=("broadcast-*-layout.*_CHUNK_SIZE=*",),

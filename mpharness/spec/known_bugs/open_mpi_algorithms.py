@@ -105,11 +105,12 @@ BUGS = (
     KnownBug(
         versions=(NEWEST,),
         what="Ireduce of an empty type divides by zero",
-        settings={"OMPI_MCA_coll_libnbc_ireduce_algorithm": "1"},
+        settings={"OMPI_MCA_coll_libnbc_ireduce_algorithm": "1,3"},
         calls=("reduce-*-layout.empty*",),
         kinds=("crash",),
         program="empty_type.py Ireduce all",
         output="Floating point exception",
+        processes=5,
     ),
     KnownBug(
         versions=(NEWEST,),

@@ -1,0 +1,18 @@
+"""A collective between one rank and seven, of which some have one more communicator. Run on 8 processes.
+
+The argument is Gather or Allreduce.
+"""
+
+import faulthandler
+import sys
+
+import numpy as np
+from mpi4py import MPI
+
+world = MPI.COMM_WORLD
+earlier = world.Split(0 if world.rank > 2 else MPI.UNDEFINED)
+side = min(world.rank, 1)
+inter = world.Split(side).Create_intercomm(0, world, 1 - side)
+faulthandler.dump_traceback_later(3, exit=True)
+root = [MPI.ROOT if world.rank == 5 else MPI.PROC_NULL if side else 4] if sys.argv[1] == "Gather" else []
+getattr(inter, sys.argv[1])(np.ones(2), np.zeros(2), *root)
