@@ -1,7 +1,7 @@
 """The cases of a run on one harness: how many there are, and whether they fit in memory."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from mpharness.run.batch import Item, footprint_of, will_run
@@ -38,12 +38,29 @@ def expected_patterns(harness: Harness) -> tuple[tuple[str, str], ...]:
     return tuple((pattern, reason) for pattern, reason in entries)
 
 
+def _unexpected_cases(harness: Harness) -> Callable[[Case], bool] | None:
+    """Return a test for the cases that `--expect` does not list, if it lists all that ended their processes.
+
+    The run may then pass, so a crash in one of those cases must not hide behind the expected ones.
+    """
+    resume = harness.options.resume
+    if not (resume and harness.options.expect_files):
+        return None
+    from mpharness.spec.expecting import ExpectList, covers_loss
+
+    expected = ExpectList(expected_patterns(harness))
+    if not all(covers_loss(expected, case_id, harness.size) for case_id, _ in resume.lost):
+        return None
+    return lambda case: not covers_loss(expected, case.id, harness.size)
+
+
 class RunPlan:
     """The cases of one run. Making it counts them, and reserves memory for the largest."""
 
     def __init__(self, harness: Harness, selection: Selection) -> None:
         self._harness, self._selection = harness, replace(selection, seed=harness.options.seed)
         self._disabled = DisableList(disable_patterns(harness))
+        self._must_run = _unexpected_cases(harness)
 
         self.total = 0
         self.elsewhere = 0
@@ -99,9 +116,13 @@ class RunPlan:
             return self._all_items()
         if reported:
             resume = resume._replace(reported=0)
-        listed = "algorithms" in self._selection.suites
         left = remaining(
-            self._all_items(), resume, self._harness.size, self._calls_to_make, by_algorithm=listed
+            self._all_items(),
+            resume,
+            self._harness.size,
+            self._calls_to_make,
+            by_algorithm="algorithms" in self._selection.suites,
+            must_run=self._must_run,
         )
         return (item._replace(skipped=reason) if reason else item for item, reason in left)
 

@@ -30,6 +30,11 @@ class ExpectList(DisableList):
         return next(filter(None, map(self.reason_for, names_of(finding, ranks))), None)
 
 
+def covers_loss(known: KnownFailures, case_id: str, ranks: int) -> bool:
+    """Return whether it would be no news if this case ended its processes."""
+    return known.reason_for_finding(Finding(kind="crash", message="", case=case_id), ranks) is not None
+
+
 def names_of(finding: Finding, ranks: int) -> Iterable[str]:
     """Yield the ids by which a pattern can match a finding: its case's, and those of the calls at fault."""
     if not finding.case:

@@ -74,11 +74,13 @@ def remaining(
     calls_of: Callable[[T], Sequence[Case]],
     *,
     by_algorithm: bool = False,
+    must_run: Callable[[Case], bool] | None = None,
 ) -> Iterator[tuple[T, str | None]]:
     """Yield each item that has not been reported, with the reason for which it is set aside, if it is.
 
     `items` are all those of the run, in order. `calls_of` gives none for one that is skipped or disabled.
     With `by_algorithm`, a case that is lost under a forced algorithm sets aside the rest of that one alone.
+    A case that `must_run` is not set aside for being like a lost one.
     """
     lost = dict(resume.lost)
     history = LossHistory()
@@ -102,6 +104,8 @@ def remaining(
         reason = history.reason_to_set_aside(case, calls) if calls else None
         if runs and algorithm in lost_algorithms:
             reason = f"set aside after a case under {' '.join(map('='.join, algorithm))} ended its processes"
+        if reason and must_run and must_run(case):
+            reason = None
         if runs and not reason:
             if next_setup_failed:
                 broken_settings.add(case.settings)

@@ -3,14 +3,14 @@
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from mpharness.spec.findings import Finding, Verdict, exit_code
+from mpharness.spec.findings import FATAL, Finding, Verdict, exit_code
 from mpharness.spec.records import Cases, End, Expected, Record, Refusal, Start
 
 if TYPE_CHECKING:
     from mpharness.spec.expecting import KnownFailures
 
-_STALLED = "set aside: "
-"""So begins the reason for skipping a case that stalled after an earlier hang, or whose processes failed."""
+_SET_ASIDE = "set aside"
+"""So begins the reason for skipping a case because of a hang or a crash in another."""
 
 
 class Score:
@@ -84,12 +84,17 @@ class Score:
             left_out = (*batch.skipped.values(), *batch.disabled.values())
             self._due -= len(batch.passed) + len(batch.failed) + sum(map(len, left_out))
         for why, cases in batch.skipped.items():
-            if (
-                why.startswith(_STALLED)
-                and self.known is not None
-                and not all(map(self.known.reason_for, cases))
-            ):
-                self._lose_cases()
+            if why.startswith(_SET_ASIDE):
+                self._set_aside(cases)
+
+    def _set_aside(self, cases: Iterable[str]) -> None:
+        """Take these cases as lost, unless they are known too or a new hang or crash may be the reason."""
+        if self.known is None or self.known.excuses_lost_cases or not self._failures.isdisjoint(FATAL):
+            return
+        from mpharness.spec.expecting import covers_loss
+
+        if not all(covers_loss(self.known, case, self.ranks) for case in cases):
+            self._lose_cases()
 
     def _lose_cases(self) -> None:
         """Count the known failures that ended processes after all, since others may hide behind them."""

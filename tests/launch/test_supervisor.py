@@ -65,6 +65,18 @@ def test_cases_that_keep_crashing_alike_are_set_aside_and_the_others_run(tmp_pat
     assert "counts from 21" in job.output
 
 
+@pytest.mark.parametrize(
+    ("crashing", "code", "outcomes"), [("21,22,23,24", 0, [2, 0, 1]), ("21,22,23,24,30", 3, [0, 1, 2])]
+)
+def test_expected_crashes_set_aside_only_the_cases_that_are_listed(tmp_path, crashing, code, outcomes):
+    known = tmp_path / "known"
+    known.write_text("*-2?-inplace\n")
+    job = own(f"abort:all:{crashing}", "--expect", known, np=1, counts="21,22,23,24,30,31")
+    assert job.code == code, job.output
+    assert [job.report["counts"][name] for name in ("passed", "failed", "skipped")] == outcomes
+    assert "An expected failure ended the processes" not in job.output
+
+
 def test_a_library_that_always_crashes_is_given_up():
     job = own("abort:all:all", np=1, counts=MANY)
     assert (job.code, counts(job)) == (3, [0, LOSSES_ALIKE, 0])

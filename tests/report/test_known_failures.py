@@ -32,6 +32,8 @@ def failing(case, **fields):
         (failing(CASE, kind="crash"), 2, "crash"),
         ([*failing(CASE), *failing(OTHER, kind="hang")], 2, "hang"),
         ([*failing(CASE, kind="hang"), Cases(skipped={"set aside: no progress": (OTHER,)})], 2, "hang"),
+        ([*failing(CASE, kind="crash"), Cases(skipped={"set aside after crashes": (OTHER,)})], 2, "crash"),
+        ([*failing(CASE, kind="crash"), Cases(skipped={"set aside after crashes": (PROGRAM,)})], 2, "pass"),
         ([*failing(CASE), finding(None, kind="leak")], 1, "fail"),
         ([*failing(CASE), Cases(failed_again=9)], 1, "pass"),
         (failing(PROGRAM, call=AVERAGE), 1, "pass"),
