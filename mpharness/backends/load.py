@@ -1,5 +1,7 @@
 """Finding a backend by its name: a built-in one, an entry point, or `package.module:Class`."""
 
+import atexit
+import gc
 import os
 import sys
 from importlib import import_module
@@ -46,6 +48,7 @@ def backend_named(name: str) -> type[Backend]:
         from mpharness.backends.plugins import guarded
 
         kind = guarded(_plugin(name, target))
+        atexit.register(gc.unfreeze)  # A job freezes its objects, and a frozen file would never be flushed.
     if kind.memory == "gpu":
         require("cupy", f"the backend {name}")
     return kind

@@ -29,12 +29,14 @@ class StartUpOutput:
         os.close(self._read_end)
 
     def restore(self) -> None:
-        """In the child, give standard error back."""
+        """In the child, give standard error back, unless the library has sent it elsewhere meanwhile."""
         if self._real is not None:
             with suppress(OSError):
                 os.write(self._write_end, _STARTED)
+            with suppress(OSError):
+                if os.path.sameopenfile(2, self._write_end):
+                    os.dup2(self._real, 2)
             os.close(self._write_end)
-            os.dup2(self._real, 2)
             os.close(self._real)
             self._real = None
 

@@ -113,3 +113,28 @@ def test_a_run_reports_the_plugins_line(write, tmp_path):
     [finding] = job.report["findings"]
     assert (job.code, finding["kind"]) == (1, "error")
     assert f"{tmp_path}/plug.py, line 5, in allreduce" in finding["message"]
+
+
+KEEPS_FILES = """
+import atexit, os, tempfile
+folder = os.environ["FOLDER"]
+log, scratch = open(f"{folder}/log", "w"), tempfile.NamedTemporaryFile(dir=folder)
+atexit.register(open, f"{folder}/at-exit", "w")
+def create(self):
+    self.os.dup2(self.os.open(f"{self.folder}/errors", self.os.O_WRONLY | self.os.O_CREAT), 2)
+    return [None]
+def allreduce(self, call):
+    self.log.write("a call")
+    self.os.write(2, b"a warning")
+    call.recv.array[:] = call.send.array
+"""
+
+
+def test_a_plugin_keeps_its_standard_error_and_ends_as_any_program_does(write, tmp_path):
+    write(KEEPS_FILES)
+    (folder := tmp_path / "files").mkdir()
+    words = ("--backend", f"{tmp_path}/plug.py:Mine", "--case", "allreduce-sum-int32-5-inplace")
+    job = harness(*words, processes=1, env={"FOLDER": str(folder)})
+    assert job.code == 0, job.output
+    files = {path.name: path.read_text() for path in folder.iterdir()}
+    assert files == {"log": "a call", "errors": "a warning", "at-exit": ""}
