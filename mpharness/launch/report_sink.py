@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from mpharness.report.inputs import inputs_of
 from mpharness.report.reporter import Reporter, warn
-from mpharness.spec.findings import Finding
+from mpharness.spec.findings import FATAL, Finding
 from mpharness.spec.options import Options, Outputs
 from mpharness.spec.records import Cases, Record, Refusal, Start
 from mpharness.spec.verdict import score_of
@@ -70,7 +70,7 @@ class ReportSink:
             self._refusals.append(Refusal(message=error))
         with self._reporter as reporter:
             if finding := job_exit.finding:
-                if not finding.case and (not reporter.begun or (is_fatal(finding) and not self._latest)):
+                if not finding.case and (not reporter.begun or (finding.kind in FATAL and not self._latest)):
                     launch = launched()
                     finding = self.with_replay(finding, (launch and launch.processes) or 1, {})
                 self.add_fatal(finding)
@@ -83,11 +83,6 @@ class ReportSink:
         if error:
             warn(masked(error))
         return score.exit_code
-
-
-def is_fatal(finding: Finding) -> bool:
-    """Return whether a finding is a hang or a crash."""
-    return finding.kind in ("hang", "crash")
 
 
 def ids_in(batch: Cases) -> list[str]:

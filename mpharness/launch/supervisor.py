@@ -11,9 +11,9 @@ from dataclasses import replace
 from mpharness.launch.choose import choose_launcher
 from mpharness.launch.environments import Environment
 from mpharness.launch.launcher_monitor import LauncherMonitor
-from mpharness.launch.report_sink import ReportSink, ids_in, is_fatal
+from mpharness.launch.report_sink import ReportSink, ids_in
 from mpharness.spec.cases import Settings
-from mpharness.spec.findings import Finding
+from mpharness.spec.findings import FATAL, Finding
 from mpharness.spec.options import Options, Outputs
 from mpharness.spec.records import Cases, Record, Refusal, Start
 from mpharness.spec.set_aside import MOST_CAUSES, Resume
@@ -193,7 +193,7 @@ class Supervisor:
             if not finding:
                 return job_exit
             if not finding.case and (
-                not counter.started or (is_fatal(finding) and not counter.has_run_cases)
+                not counter.started or (finding.kind in FATAL and not counter.has_run_cases)
             ):
                 finding = self._sink.with_replay(
                     finding, self._processes, environment.variables | dict(start_up)

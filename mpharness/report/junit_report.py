@@ -8,7 +8,7 @@ from mpharness.report.comparison import NOT_REACHED
 from mpharness.report.junit import Entry, with_verdict, write_junit
 from mpharness.report.tally import Tally
 from mpharness.spec.disabling import without_pool
-from mpharness.spec.findings import Finding
+from mpharness.spec.findings import FATAL, Finding
 from mpharness.spec.records import Cases
 
 _RUN = "mpharness.run"
@@ -117,6 +117,6 @@ def _with_findings(entry: Entry, findings: Sequence[Finding], tally: Tally) -> E
     failures = [finding for finding in findings if tally.strict or not finding.note]
     if not failures:
         return entry
-    fatal = [finding for finding in failures if finding.kind in ("hang", "crash")]
+    fatal = [finding for finding in failures if finding.kind in FATAL]
     worst = (fatal or failures)[0]
     return entry._replace(outcome="error" if fatal else "failure", message=worst.message, kind=worst.kind)
