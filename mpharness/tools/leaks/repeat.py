@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from itertools import islice
 
 import numpy as np
 
@@ -194,9 +193,8 @@ def growth_by_part(
     if not wanted or any(resource in SCARCE for resource in leaks):  # The machine may have no more queues.
         return found
     times = max(1, max(reading.samples[-1][0] for reading in wanted.values()) // 8)
-    for part in islice(cycle.parts.values(), 1):  # A batch of one case has its own warm-up.
-        part()
     for name, part in cycle.parts.items():
+        part()  # What a call keeps only until the next one is then in both readings.
         before = gauges.read()
         for _ in range(times):
             part()
