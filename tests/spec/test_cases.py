@@ -2,7 +2,7 @@ import re
 import shlex
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mpharness.spec.cases import PLACEMENTS, Case
@@ -23,6 +23,7 @@ def cases(draw):
     setting = st.tuples(
         st.sampled_from(["NCCL_ALGO", "_x1"]), st.text(st.characters(min_codepoint=1, codec="utf-8"))
     )
+    numbered = scenario not in ("plain", "races")
     return Case(
         collective.name,
         op,
@@ -32,14 +33,16 @@ def cases(draw):
         draw(st.integers(0, 4095)) if collective.rooted else 0,
         draw(st.integers(0, 99)),
         draw(st.sampled_from(DATA)),
-        op == "premulsum" and draw(st.booleans()),
+        op == "premulsum" and scenario != "races" and draw(st.booleans()),
         scenario,
-        0 if scenario == "plain" else draw(st.integers(0, 500)),
+        draw(st.integers(0, 500)) if numbered else 0,
         tuple(draw(st.lists(setting, max_size=2))),
-        "" if scenario == "plain" else draw(st.sampled_from(["", "1.0.10.1", "fff.7f.f3f3.3f.1"])),
+        draw(st.sampled_from(["", "1.0.10.1", "fff.7f.f3f3.3f.1"])) if numbered else "",
+        program=draw(st.sampled_from(["call", "x9"])) if scenario == "races" else "",
     )
 
 
+@settings(max_examples=500)
 @given(cases())
 def test_an_id_is_one_shell_safe_word_that_parses_back(case):
     assert shlex.quote(case.id) == case.id
