@@ -1,6 +1,7 @@
 """The GPUs that this process may use, numbered as CUDA numbers them, and found without starting CUDA here."""
 
 import os
+import stat
 import sys
 from functools import cache
 from typing import Any
@@ -80,9 +81,24 @@ def survey() -> dict[str, Any]:
 
 def finds_mps_daemon() -> bool:
     """Return whether CUDA will find an MPS daemon, whose control socket lies in a folder that both know."""
-    return os.path.exists(
-        os.path.join(os.environ.get("CUDA_MPS_PIPE_DIRECTORY", "/tmp/nvidia-mps"), "control")
-    )
+    control = os.path.join(os.environ.get("CUDA_MPS_PIPE_DIRECTORY", "/tmp/nvidia-mps"), "control")
+    try:
+        is_socket = stat.S_ISSOCK(os.stat(control).st_mode)
+    except OSError:
+        return False
+    return not (is_socket and _is_abandoned(control))
+
+
+def _is_abandoned(path: str) -> bool:
+    """Return whether the owner of a socket has died. A living one does not notice a probe of this type."""
+    import socket
+
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as probe:
+        try:
+            probe.connect(path)
+        except OSError as error:
+            return isinstance(error, ConnectionRefusedError)
+    return False
 
 
 def has_gpu() -> bool:

@@ -2,10 +2,13 @@
 
 import os
 import shutil
+import socket
+import tempfile
 import venv
 
 import pytest
 
+from mpharness.system.gpus import finds_mps_daemon
 from tests.jobs import missing, run
 from tests.stand_ins.build import machine, on_stand_ins
 
@@ -93,3 +96,14 @@ def test_make_run_refuses_a_driver_for_cuda_11(make):
     assert "runs only CUDA 11.8. Install a driver for CUDA 12 or later" in job.output
     assert "pip install" not in job.output
     assert make("clean", machine(EIGHT, 11080)).code == 0
+
+
+def test_the_socket_of_a_dead_mps_daemon_is_no_daemon(monkeypatch):
+    with tempfile.TemporaryDirectory() as folder:  # pytest's own is too long a path for a socket.
+        monkeypatch.setenv("CUDA_MPS_PIPE_DIRECTORY", folder)
+        assert not finds_mps_daemon()
+        with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as daemon:
+            daemon.bind(f"{folder}/control")
+            daemon.listen()
+            assert finds_mps_daemon()
+        assert not finds_mps_daemon()
