@@ -85,6 +85,8 @@ def caveat(tally: Tally, *, quote_refusals: bool = True) -> str:
 
 
 def _why_nothing(tally: Tally) -> str:
+    if tally.score.expected:
+        return "a known failure ended the processes before any case had passed"
     if tally.empty:
         return "no case that ran had an element that could be wrong. Choose a count above 0"
     return "every case was skipped or disabled" if tally.reported else "no case was selected"

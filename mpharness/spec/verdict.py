@@ -26,7 +26,10 @@ class Score:
         """The cases that had a known failure, each with the reason."""
         self.ranks = 1
         self._unexpected: set[str] = set()
-        self._checked = 0
+        self._passed = 0
+        self._failed_as_expected = 0
+        self._cut_short = False
+        """Whether a known failure kept other cases from running, which a comparison allows."""
         self._failures: set[str] = set()
         self._noted = self._refused = False
         self._finished = self._interrupted = self._cut_off = False
@@ -67,7 +70,7 @@ class Score:
             self._failures.add(finding.kind)
 
     def _add_cases(self, batch: Cases) -> None:
-        self._checked += len(batch.passed) + batch.passed_again - batch.empty
+        self._passed += len(batch.passed) + batch.passed_again - batch.empty
         for case in batch.failed:
             if self.known is not None and case not in self.expected:
                 if reason := self.known.reason_for(case):
@@ -75,7 +78,7 @@ class Score:
                 else:
                     self._unexpected.add(case)
             if self.known is not None and self.failed_as_expected(case):
-                self._checked += 1
+                self._failed_as_expected += 1
             else:
                 self._failures.add("error")  # A failed case fails the run, even if its finding was lost.
         if batch.failed_again and not self.expects_repeats():
@@ -89,7 +92,7 @@ class Score:
 
     def _set_aside(self, cases: Iterable[str]) -> None:
         """Take these cases as lost, unless they are known too or a new hang or crash may be the reason."""
-        if self.known is None or self.known.excuses_lost_cases or not self._failures.isdisjoint(FATAL):
+        if self.known is None or not self._failures.isdisjoint(FATAL):
             return
         from mpharness.spec.expecting import covers_loss
 
@@ -98,7 +101,11 @@ class Score:
 
     def _lose_cases(self) -> None:
         """Count the known failures that ended processes after all, since others may hide behind them."""
-        if self._ended_early and self.known is not None and not self.known.excuses_lost_cases:
+        if not self._ended_early or self.known is None:
+            return
+        if self.known.excuses_lost_cases:
+            self._cut_short = True
+        else:
             self._failures |= self._ended_early
             self.lost_cases = True
 
@@ -167,7 +174,8 @@ class Score:
             return "interrupted"
         if self._refused:
             return "refused"
-        return "pass" if self._checked > 0 else "nothing-checked"
+        checked = self._passed > 0 or (self._failed_as_expected and not self._cut_short)
+        return "pass" if checked else "nothing-checked"
 
     @property
     def exit_code(self) -> int:

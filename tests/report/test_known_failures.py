@@ -104,6 +104,14 @@ def test_compare_knows_a_failure_under_another_seed_or_pool(tmp_path, new, code)
     assert main(["compare", old, journal(tmp_path / "new", *new)]) == code
 
 
+@pytest.mark.parametrize(("passed", "code"), [((), 5), ((OTHER,), 0)])
+def test_a_comparison_needs_a_passed_case_if_the_same_crash_ends_both_runs(tmp_path, passed, code):
+    records = start(planned=9), Cases(passed=passed), *failing(CASE, kind="crash"), END
+    path = tmp_path / "journal"
+    path.write_text("\n".join([HEADER, *map(encode, records)]) + "\n")
+    assert main(["compare", str(path), str(path)]) == code
+
+
 def test_a_run_that_was_cut_off_does_not_pass_a_comparison(tmp_path):
     assert main(["compare", str(FIXTURE), str(FIXTURE)]) == 0
     assert main(["compare", str(FIXTURE), journal(tmp_path / "cut", Cases(passed=(CASE,)), end=())]) == 130
