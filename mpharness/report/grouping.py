@@ -253,9 +253,11 @@ def _unrelated(large: _Cluster, small: _Cluster) -> bool:
     if "collective" in disjoint:
         # They may still share a limit, as two collectives do that both mishandle strided tensors.
         # Or no collective is spared, and the symptom follows from what each one does.
+        # A special scenario counts as a limit even in a run that had no other.
         shared = limits - disjoint - {"count", "data"}
         everywhere = "collective" not in limits and len(both.values["collective"]) > 3
-        return not (shared or everywhere) and (
+        one_scenario = len(both.values["scenario"]) == 1 and "" not in both.values["company"]
+        return not (shared or everywhere or one_scenario) and (
             large.reliable or small.reliable or large.family != "wrong data"
         )
     diagnosed = all(cause not in NO_DIAGNOSIS for _, cause in large.diagnoses | small.diagnoses)

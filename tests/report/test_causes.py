@@ -159,3 +159,16 @@ def test_a_call_that_writes_all_over_is_charged_with_any_damage():
     late, damage = (of("allreduce"), {}), (of("broadcast", dtype="int8"), {"cause": "zeros"})
     assert len(causes(late, *writes, damage)) == 1
     assert len(causes(late, *writes[:2], damage)) == 2
+
+
+def test_the_failures_of_a_run_of_one_special_scenario_are_one_cause():
+    tally = Tally()
+    told = {
+        f"alltoall-{dtype}-9-outofplace-put": "unexplained values" for dtype in ("int8", "int32", "int64")
+    }
+    told["allgather-float32-9-outofplace-put"] = "never written"
+    tally.add(start())
+    for case, cause in told.items():
+        tally.add(finding(case, cause=cause))
+    tally.add(Cases(passed=("broadcast-int8-9-outofplace-put",), failed=tuple(told)))
+    assert len(tally.failures.causes) == 1

@@ -395,7 +395,7 @@ BUGS = (
         program="inter_scatter.py",
         output="Segmentation fault",
         processes=3,
-        options="--suite layouts --collective scatter -x",
+        options="--suite layouts --collective scatter -d int32 -x",
     ),
     KnownBug(
         versions=(NEWEST,),
