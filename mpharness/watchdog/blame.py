@@ -34,6 +34,9 @@ _CLUTTER = re.compile(
     r'\n  File ".*/watchdog/forked\.py", line \d+ in _work_and_exit(\n  File .*)*|\nExtension modules: .*'
     r"|(?<!first\):)"
     r'\n  File "(<frozen importlib.*|.*/mpharness/run/(job|check|runner|batch)\.py)", line \d+ in .*'
+    # Python 3.14 adds the C stack, of which only the library's frames tell anything.
+    r'|\n  Binary file ".*/(python[\d.t]*|libpython[^/]*|libffi[^/]*|lib-dynload/[^/]*)", .*'
+    r"|(\n  Binary file .*)?\n  Binary file .* at __libc_start_main.*|\n  <truncated rest of calls>"
 )
 _LINES = 12
 _RANGES = 8

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from mpharness.system.procfs import ProcessStat
 from mpharness.watchdog import table
-from mpharness.watchdog.blame import RankStatus, hang
+from mpharness.watchdog.blame import RankStatus, _without_clutter, hang
 from mpharness.watchdog.progress import Step
 from mpharness.watchdog.table import Position
 from mpharness.watchdog.timeouts import Stall, timeout_at
@@ -100,3 +100,13 @@ def test_the_clock_stands_still_while_the_output_is_blocked():
 )
 def test_a_shorter_timeout_holds_only_within_a_case(step, case, seconds):
     assert timeout_at(Position(1, step, case), 60, case_timeout=2) == seconds
+
+
+def test_a_c_stack_keeps_only_the_frames_of_the_library():
+    title, ours = (
+        "Current thread's C stack trace:",
+        '  Binary file "/lib/libmpi.so", at MPI_Scatter+0x196 [0x7f]',
+    )
+    files = "bin/python3.14", "lib/libpython3.14.so.1.0", "lib/libffi.so.8", "lib/lib-dynload/_ctypes.so"
+    others = [f'  Binary file "/usr/{file}", at +0x1a42 [0x55]' for file in files]
+    assert _without_clutter("\n".join([title, others[0], ours, *others])) == f"{title}\n{ours}"
