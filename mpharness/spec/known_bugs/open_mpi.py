@@ -221,7 +221,8 @@ BUGS = (
         program="far_items.py Allreduce 4099",
         output="corrupt|free\\(\\)|Segmentation fault",
         processes=3,
-        case="allreduce-usersum-int32-1026-inplace-layout.shifted",
+        case="allreduce-usersum-int32-1026-inplace-layout.shifted "
+        "allreduce-usersum-int32-4099-inplace-layout.shifted",
     ),
     KnownBug(
         versions=_ALL,
