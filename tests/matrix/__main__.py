@@ -17,13 +17,22 @@ def main():
     parser.add_argument(
         "--folder", type=Path, default=ROOT / ".matrix", help="where the libraries and the logs are kept"
     )
-    parser.add_argument("--short", action="store_true", help="a tenth of the cases, at 2 processes only")
+    parser.add_argument(
+        "--short", action="store_true", help="a tenth of the cases, by default at 2 processes only"
+    )
+    parser.add_argument(
+        "--np",
+        type=int,
+        action="append",
+        help="processes for the plain run. Repeat it for more (default: 2 and 3)",
+    )
     parser.add_argument("--install-only", action="store_true", help="run nothing")
     args = parser.parse_args()
     for name in args.names:
         if name not in RELEASES:
             parser.error(f"unknown library {name!r}. Choose from: {', '.join(RELEASES)}")
 
+    sizes = args.np or ((2,) if args.short else (2, 3))
     began, names, failed = time.monotonic(), args.names or list(RELEASES), []
     for name in names:
         release, folder = RELEASES[name], args.folder.resolve() / name
@@ -33,7 +42,9 @@ def main():
         except InstallError as error:
             problems = [f"cannot install it: {error}"]
         else:
-            problems = [] if args.install_only else check_release(release, folder, short=args.short)
+            problems = (
+                [] if args.install_only else check_release(release, folder, short=args.short, sizes=sizes)
+            )
         for problem in problems:
             print(f"  PROBLEM: {problem}", flush=True)
         if problems:

@@ -20,12 +20,17 @@ _MAY_END_PROCESSES = {"hang", "crash", "error"}
 _JOB_SECONDS = 1200
 _PROGRAM_SECONDS = 120
 _FAILING_PROGRAM_SECONDS = 20
+_TRIES = 3
+"""A launcher may drop the output of a job that aborts, and a spoilt heap does not always show."""
 _MOST_NAMED = 10
 _LIBRARY_SETTINGS = ("MPI4PY_", "MPIR_CVAR_", "OMPI_MCA_", "I_MPI_", "MVP_")
 
 
-def check_release(release, folder, *, short):
-    """Return what is not as expected of a release, in sentences. Progress is printed on the way."""
+def check_release(release, folder, *, short, sizes):
+    """Return what is not as expected of a release, in sentences. Progress is printed on the way.
+
+    The plain run is made with each of the `sizes` as its number of processes.
+    """
     runs = Runs(release, folder)
     bugs = [bug for bug in KNOWN_BUGS if release.version in bug.versions]
     plain_bugs = [bug for bug in bugs if bug.calls and not bug.settings]
@@ -36,7 +41,7 @@ def check_release(release, folder, *, short):
     if fatal := [bug for bug in plain_bugs if bug.case and _MAY_END_PROCESSES & set(bug.kinds)]:
         options += ["--disable", runs.disable_list(fatal)]
     if release.judged != "none":
-        for processes in (2,) if short else (2, 3):
+        for processes in sizes:
             found += runs.main_job(processes, options, {}, plain_bugs)
     if short:
         bugs = [bug for bug in bugs if bug in found]
@@ -188,8 +193,11 @@ class Runs:
         # After an abort, Open MPI 4's mpirun now and then fails to end.
         brief = fails and _family(self._release.version) == "Open MPI"
         seconds = _FAILING_PROGRAM_SECONDS if brief else _PROGRAM_SECONDS
-        code, output = self._run(command, settings, seconds, must_end=not brief)
-        if fails and code != 0 and re.search(bug.output, output):
+        for _ in range(_TRIES if fails else 1):
+            code, output = self._run(command, settings, seconds, must_end=not brief)
+            if shown := code != 0 and re.search(bug.output, output):
+                break
+        if fails and shown:
             print(f"  {bug.program} shows its bug", flush=True)
         elif fails:
             self.problems.append(f"{bug.program} ({self._count}.log) does not fail with {bug.output!r}")

@@ -85,8 +85,8 @@ def _bug(call: Case, size: int) -> str | None:
         first_of_its_group = TOPOLOGIES[call.topology].groups(call.root, size)[0][0]
         if name == "broadcast" and call.scenario != PLAIN and call.root != first_of_its_group:
             return "Ibcast between two groups fails from any root but a group's first"
-        if name == "broadcast" and call.scenario != PLAIN and call.root and size > 3:
-            return "between two groups, an Ibcast each way never ends"
+        if name == "broadcast" and call.scenario != PLAIN and layout.null:
+            return "an Ibcast between two groups in which idle ranks pass no count makes a later call hang"
         if name in ("gather", "scatter") and call.layout and call.largest_buffer(size) >= _SHORT_GATHER:
             return "a long Gather or Scatter between two groups fails if the ranks' types differ"
     return None
@@ -96,8 +96,6 @@ def _bug_under(setting: str, call: Case, size: int) -> str | None:
     layout = LAYOUTS.get(call.layout, PACKED)
     if layout.derive and _MISPLACES_DERIVED_TYPES.fullmatch(setting):
         return "some of its algorithms misplace derived datatypes"
-    if call.collective == "broadcast" and call.topology and call.scenario == "graph":
-        return "a persistent Bcast between two groups may hang after an Ibcast"
     if layout.derive and "_ALLGATHERV_PIPELINE_MSG_SIZE=" in setting:
         return "a long Allgatherv fails if the ranks' types differ"
     if setting == "MPIR_CVAR_REDUCE_SCATTER_INTRA_ALGORITHM=noncommutative" and size & size - 1:

@@ -199,7 +199,7 @@ BUGS = (
         processes=1,
     ),
     KnownBug(
-        versions=(*_mpich("4.0.3", "4.0.3"), MVAPICH),
+        versions=(MVAPICH,),
         what="Neighbor_alltoallw divides by zero if one block of a repeated edge has an empty type",
         calls=("neighboralltoallw-*-parts.*-layout.empty*",),
         kinds=("crash",),
@@ -308,7 +308,7 @@ BUGS = (
         kinds=ANY_KIND,
         found_as=f"Failure or crash. {_SKIPPED}",
         program="user_op_types.py resized",
-        output="free|Segmentation fault|are wrong",
+        output="free|malloc|Segmentation fault|are wrong",
         case="reducescatter-usercompose-uint8-6-outofplace-layout.resized-immediate",
     ),
     KnownBug(
@@ -336,13 +336,18 @@ BUGS = (
         case="broadcast-int32-3-inplace-root1-on.interhalf-immediate",
     ),
     KnownBug(
-        versions=("MPICH 5.0.2",),
-        what="Over an intercommunicator, an Ibcast each way never ends on 6 ranks. On 5, a persistent "
-        "Bcast after them does not",
-        found_as=_SKIPPED,
-        program="inter_bcast_init.py",
+        versions=(*_mpich("4.1.1", "5.0.2"), INTEL, MVAPICH),
+        what="If the idle ranks of an Ibcast over an intercommunicator pass a count of 0, as mpi4py's do, a "
+        "later non-blocking collective never ends",
+        calls=each_of("broadcast-*-layout.null-on.inter*-{}*", _WITH_REQUESTS),
+        fewest_ranks=3,
+        kinds=("hang",),
+        found_as=f"Hang. {_SKIPPED}",
+        program="inter_idle_ranks.py",
         output="Timeout",
-        processes=5,
+        processes=6,
+        case="broadcast-int32-3-inplace-root1-layout.null-on.interone-immediate "
+        "broadcast-int32-3-inplace-layout.null-on.interone-immediate",
     ),
     KnownBug(
         versions=(*_mpich("3.4.3", "5.0.2"), MVAPICH),
@@ -515,6 +520,27 @@ BUGS = (
         output="are wrong|Abort|Segmentation fault",
         processes=3,
         case="reducescatterv-usersum-int32-1-outofplace-layout.backward-on.interhalf",
+    ),
+    KnownBug(
+        versions=(INTEL,),
+        what="Reduce_scatter over an intercommunicator is wrong on long items that interleave",
+        calls=("reducescatter*-user*-layout.interleaved-on.inter*",),
+        kinds=("wrong-value", "overrun", "crash"),
+        program="inter_reduce_scatter_columns.py",
+        output="are wrong",
+        processes=3,
+        case="reducescatter-usersum-int32-2304-outofplace-layout.interleaved-on.interone",
+    ),
+    KnownBug(
+        versions=(INTEL,),
+        what="From 4 ranks on, a long Reduce of a resized type misplaces its last elements",
+        calls=(f"reduce-user*-{_LONG}-layout.resized*",),
+        fewest_ranks=4,
+        kinds=("wrong-value", "overrun", "crash"),
+        program="reduce_resized.py",
+        output="are wrong",
+        processes=4,
+        case="reduce-usersum-int32-4099-outofplace-layout.resized",
     ),
     KnownBug(
         versions=(INTEL,),

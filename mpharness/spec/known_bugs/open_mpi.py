@@ -152,8 +152,8 @@ BUGS = (
     ),
     KnownBug(
         versions=(_OLDEST, *_4_1),
-        what="After an Ialltoallv in place in which one rank has nothing to exchange, the next non- "
-        "blocking collective never ends",
+        what="After an Ialltoallv in place in which one rank has nothing to exchange, the next "
+        "non-blocking collective never ends",
         fixed_by=NEWEST,
         calls=("alltoallv-*-inplace*-immediate",),
         kinds=("hang", "error"),
@@ -164,8 +164,8 @@ BUGS = (
     ),
     KnownBug(
         versions=_ALL,
-        what="After an Ialltoallw in place in which one rank has nothing to exchange, the next non- "
-        "blocking collective never ends",
+        what="After an Ialltoallw in place in which one rank has nothing to exchange, the next "
+        "non-blocking collective never ends",
         calls=each_of("alltoallw-*-inplace*-{}*-{}", ("parts.sparse", "layout.empty"), _WITH_REQUESTS),
         kinds=("hang", "error"),
         program="silent_rank.py Ialltoallw",
@@ -331,6 +331,29 @@ BUGS = (
         program="empty_type.py Neighbor_allgather root ring",
         output="received nothing",
         case="neighborallgather-int16-0-outofplace-layout.empty-on.ring",
+    ),
+    KnownBug(
+        versions=(*_4_1, NEWEST),
+        what="If the idle ranks of an Ibcast over an intercommunicator pass a count of 0, as mpi4py's do, a "
+        "later non-blocking collective never ends",
+        calls=each_of("broadcast-*-layout.null-on.inter*-{}", _WITH_REQUESTS),
+        fewest_ranks=3,
+        kinds=("hang",),
+        program="inter_idle_ranks.py",
+        output="Timeout",
+        processes=6,
+        case="broadcast-int32-3-inplace-root1-layout.null-on.interone-immediate "
+        "broadcast-int32-3-inplace-layout.null-on.interone-immediate",
+    ),
+    KnownBug(
+        versions=(*_4_1, NEWEST),
+        what="A rank's own block is cut short if it is over 64 KiB, in long items with room around each",
+        calls=each_of("{}-*-layout.resized*", ("gather*", "scatter*", "allgather*", "alltoall*")),
+        fewest_bytes=65536,
+        program="own_block.py Alltoall",
+        output="it received",
+        processes=4,
+        case="alltoallv-int16-76800-outofplace-parts.uneven-layout.resized-immediate",
     ),
     KnownBug(
         versions=(*_4_1, NEWEST),
