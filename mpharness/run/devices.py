@@ -1,7 +1,6 @@
 """This gives each rank a GPU. It loads neither NumPy nor CuPy, so that CUDA can start while they do."""
 
 import os
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
@@ -9,6 +8,7 @@ from typing import NamedTuple
 from mpharness.spec.errors import UsageError
 from mpharness.spec.options import Options
 from mpharness.system import libcuda
+from mpharness.system.environment_guard import start_with_fixed_environment
 from mpharness.system.gpus import finds_mps_daemon, has_amd_gpu, has_gpu, has_rocm, rocm_path, visible_gpus
 from mpharness.system.nvml import Gpu, NvmlError, read_driver
 from mpharness.system.wheels import ROCM_CUPY
@@ -112,7 +112,8 @@ def start_cuda(devices: GpuAssignment) -> None:
         with suppress(OSError):
             libcuda.create_contexts(set(devices.numbers))
 
-    threading.Thread(target=create_contexts, name="start CUDA", daemon=True).start()
+    os.environ.setdefault("OPENBLAS_MAIN_FREE", "1")  # NumPy's import would set it, and so have to wait.
+    start_with_fixed_environment(create_contexts, "start CUDA")
 
 
 @contextmanager
