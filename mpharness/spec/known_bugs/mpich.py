@@ -469,6 +469,15 @@ BUGS = (
     ),
     KnownBug(
         versions=(INTEL,),
+        what="Gather from and into `MPI_BOTTOM` segfaults if the root is not rank 0",
+        calls=("gather-*-outofplace-root*-layout.absolute*",),
+        kinds=("crash",),
+        program="gather_bottom.py",
+        output="Segmentation fault",
+        case="gather-float64-108-outofplace-root1-layout.absolute",
+    ),
+    KnownBug(
+        versions=(INTEL,),
         what="At 6 and 8 ranks, Gather segfaults on types whose data does not begin at their pointer",
         fewest_ranks=4,
         calls=each_of("gather-*-layout.{}*", (*_OFF_THE_POINTER, "absolute")),
@@ -480,10 +489,10 @@ BUGS = (
     ),
     KnownBug(
         versions=(INTEL,),
-        what="Gather and Allreduce over an intercommunicator hang if some ranks of a group have more "
-        "communicators than others",
+        what="Gather, Allreduce, Allgather and Alltoall over an intercommunicator hang if some ranks of a "
+        "group have more communicators than others",
         fewest_ranks=3,
-        calls=each_of("{}-*-on.inter*", ("gather", "allreduce")),
+        calls=each_of("{}-*-on.inter*", ("gather", "allreduce", "allgather", "alltoall*")),
         kinds=("hang",),
         found_as="Hang",
         program="inter_contexts.py Gather",
