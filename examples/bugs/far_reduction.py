@@ -1,6 +1,6 @@
 """A reduction by a user op, of ints that lie far above their buffer's pointer. Run on 5 processes.
 
-The argument is mpi4py's method, such as Allreduce or Iscan.
+The arguments are mpi4py's method, such as Allreduce or Iscan, and the number of ints if that is not 600.
 """
 
 import sys
@@ -8,7 +8,7 @@ import sys
 import numpy as np
 from mpi4py import MPI
 
-world, name, count, skip = MPI.COMM_WORLD, sys.argv[1], 600, 1 << 24
+world, name, count, skip = MPI.COMM_WORLD, sys.argv[1], int(sys.argv[2]) if sys.argv[2:] else 600, 1 << 24
 far = MPI.INT.Create_hindexed([1], [4 * skip]).Commit()
 
 

@@ -104,6 +104,17 @@ BUGS = (
     ),
     KnownBug(
         versions=(NEWEST,),
+        what="The ring of Iallreduce corrupts the heap on a type whose lower bound is not 0. Algorithm 3 "
+        "takes it for small counts",
+        settings={"OMPI_MCA_coll_libnbc_iallreduce_algorithm": "1,3"},
+        calls=each_of("allreduce-*-layout.{}*", ("shifted", "backward")),
+        kinds=ANY_KIND,
+        program="far_reduction.py Iallreduce 1",
+        output="Segmentation fault",
+        processes=5,
+    ),
+    KnownBug(
+        versions=(NEWEST,),
         what="Ireduce of an empty type divides by zero",
         settings={"OMPI_MCA_coll_libnbc_ireduce_algorithm": "1,3"},
         calls=("reduce-*-layout.empty*",),
