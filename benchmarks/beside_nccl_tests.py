@@ -47,7 +47,6 @@ def sweep(args):
     """All run under one daemon that is already up. Without --nccl-tests, its columns are left out."""
     words = ("--collective", ",".join(COLLECTIVES), *SWEEP)
     bare = [sys.executable, Path(__file__).with_name("bare_nccl.py"), args.library or "libnccl.so.2"]
-    rows, ratios = [("processes", "checks", "mpharness", "bare", "more", "cold cache")], []
     with sharing(args) as env:
         for processes in (2, 8):
             timed(launch_command(processes, bare), env)  # The daemon starts its server for the first client.
@@ -58,15 +57,20 @@ def sweep(args):
                     ours.append(harness(args, processes, *words, env=own).seconds)
                     bares.append(timed(launch_command(processes, bare), own).seconds)
             warm, least = median(ours), median(bares)
-            rows.append((processes, cold.report["counts"]["passed"], warm, least, warm - least, cold.seconds))
+            show(
+                f"The sweep at {processes} processes, beside a program that only starts and ends NCCL",
+                ("checks", "seconds", "bare", "more", "cold cache"),
+                (cold.report["counts"]["passed"], warm, least, warm - least, cold.seconds),
+            )
             if args.nccl_tests:
                 once = ("-n", "1", "-w", "0", "-c", "1")
                 runs = [theirs(args, env, processes, name, *SWEEP, *once) for name in COLLECTIVES]
                 total, checks = sum(run.seconds for run in runs), sum(2 * len(rows_of(run)) for run in runs)
-                ratios.append((processes, checks, total, total / warm, total / cold.seconds))
-    show("The sweep beside a program that only starts and ends NCCL, in seconds of wall time", *rows)
-    if ratios:
-        show("nccl-tests", ("processes", "checks", "seconds", "ratio", "to the cold cache"), *ratios)
+                show(
+                    f"nccl-tests at {processes} processes",
+                    ("checks", "seconds", "ratio", "to the cold cache"),
+                    (checks, total, total / warm, total / cold.seconds),
+                )
 
 
 def agreement(args):

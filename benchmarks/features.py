@@ -6,15 +6,15 @@ from pathlib import Path
 from benchmarks.common import alone, harness, show
 from benchmarks.costs import ALLREDUCE, ONE, counts
 from mpharness.spec.suites import SUITES
+from mpharness.system.gpus import has_gpu
 
 
 def suites(args):
     """Ten times the cases come from ten values of an axis."""
     rows = [("suite", "cases", "seconds", "cases", "seconds")]
     tenfold = ("--offset", ",".join(map(str, range(10))))
-    for name in (
-        name for name, suite in SUITES.items() if suite.plain and name != "tensors"
-    ):  # That is torch's alone.
+    of_other_backends = ("tensors", "ops", "layouts") if has_gpu() else ("tensors", "configs", "onesided")
+    for name in (name for name, suite in SUITES.items() if suite.plain and name not in of_other_backends):
         runs = [harness(args, 2, "--suite", name, *more) for more in ((), tenfold)]
         rows.append((name, *(cell for run in runs for cell in (run.report["counts"]["passed"], run.seconds))))
     show("Suites at 2 processes, start-up included", *rows)

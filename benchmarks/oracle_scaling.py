@@ -22,8 +22,9 @@ SIZES = (2, 3, 8, 64, 512, 4096)
 CALLS = [
     Case("allreduce", op, name, 1, data=data)
     for name, dtype in DTYPES.items()
-    if dtype.storage == name and "fnuz" not in name
+    if dtype.common and dtype.storage == name and "fnuz" not in name
     for op in OPS
+    if OPS[op].common
     for data in ORDINARY
 ]
 
@@ -62,7 +63,7 @@ def make_all(size: int, seed: int) -> None:
 
 
 def measure(sizes: tuple[int, ...] = SIZES, repeats: int = 3) -> list[Cost]:
-    """The best of `repeats`, over every dtype and op with exact and random data. Up to 4,096 ranks."""
+    """The best of `repeats`, over the common dtypes and ops with exact and random data. Up to 4,096 ranks."""
     costs = []
     for size in sizes:
         times = []
