@@ -39,7 +39,8 @@ def bugs_to_skip(selection: Selection | None) -> Callable[[Case, int], str | Non
     """Return the `known_bug` of the MPI backend's contract, for a run of this selection."""
     if MPI.get_vendor() != ("MPICH", (5, 0, 2)) or (selection and selection.cases):
         return None
-    return _known_bug_of_algorithm if selection and "algorithms" in selection.suites else _known_bug
+    may_force_each = selection is None or "algorithms" in selection.suites  # A session may run any suite.
+    return _known_bug_of_algorithm if may_force_each else _known_bug
 
 
 def _known_bug(call: Case, size: int) -> str | None:
