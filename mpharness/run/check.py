@@ -6,9 +6,7 @@ from dataclasses import replace
 from mpharness.run.batch import will_run
 from mpharness.run.harness import Harness
 from mpharness.run.plan import RunPlan, expected_patterns
-from mpharness.run.races.disturbers import remarks_on_freezing
 from mpharness.run.runner import run_cases
-from mpharness.run.soak import Soak
 from mpharness.spec.records import Cases, Expected, Record
 from mpharness.spec.verdict import Score
 
@@ -20,7 +18,11 @@ def check(harness: Harness, afterwards: Callable[[Harness], Iterable[Record]] | 
     options = harness.options
     expected = Expected(patterns=expected_patterns(harness)) if options.expect_files else None
     plan = RunPlan(harness, options.selection)
-    unfrozen = remarks_on_freezing(harness) if plan.freezes else []
+    unfrozen = []
+    if plan.freezes:  # Other runs start sooner without the modules of races and soaks.
+        from mpharness.run.races.disturbers import remarks_on_freezing
+
+        unfrozen = remarks_on_freezing(harness)
     start = harness.start("check", plan.total + plan.deferred, [*plan.remarks, *unfrozen])
     yield replace(start, deferred=plan.deferred, start_ups=tuple(plan.start_ups))
     score = Score()
@@ -33,11 +35,11 @@ def check(harness: Harness, afterwards: Callable[[Harness], Iterable[Record]] | 
     if first := next((item for item in plan.items() if will_run(harness, item)), None):
         harness.main.under(harness, first.case.settings, meanwhile=plan.prepare)
 
-    soak = (
-        Soak(harness, plan, options.soak * _share_of_soak(harness, plan), score.known)
-        if options.soak
-        else None
-    )
+    soak = None
+    if options.soak:
+        from mpharness.run.soak import Soak
+
+        soak = Soak(harness, plan, options.soak * _share_of_soak(harness, plan), score.known)
     named = bool(options.selection.cases)
     stages: list[Iterable[Record]] = [
         run_cases(

@@ -13,7 +13,7 @@ from mpharness.spec.records import Cases, Record
 if TYPE_CHECKING:
     from mpharness.spec.expecting import KnownFailures
 
-_FIRST_WEIGHT, _LEAST_WEIGHT, _PROGRAM_WEIGHT = 16, 4, 64
+_LEAST_WEIGHT, _PROGRAM_WEIGHT = 16, 64
 _MOST_WEIGHT = {"gpu": 256, "host": 1024}
 """So many small cases may share a batch. On the host, checking the free arena costs as much as 20 of them."""
 _SECONDS = 0.2
@@ -64,7 +64,7 @@ def batches(harness: Harness, items: Iterable[Item], known: "KnownFailures | Non
     """
     remaining = iter(items)
     following = next(remaining, None)
-    allowed: float = _FIRST_WEIGHT
+    allowed: float = _LEAST_WEIGHT
     while following:
         chosen: list[Item] = []
         weight, settings = 0, following.case.settings

@@ -3,7 +3,6 @@
 import re
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from difflib import get_close_matches
 from functools import cached_property
 from typing import ClassVar
 
@@ -121,6 +120,8 @@ class MpiTuner(Tuner):
         own = {name: value for name, value in own.items() if not _OF_A_LAUNCHER.match(name)}
         for name in own:
             if name not in self.variables:
+                from difflib import get_close_matches
+
                 nearest = get_close_matches(name, self.variables, n=1, cutoff=0.8)
                 advice = f"Did you mean {nearest[0]}?" if nearest else "Leave it out"
                 raise UsageError(f"{mpi_version()} has no setting {name}, and would ignore it. {advice}")
