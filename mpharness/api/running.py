@@ -41,6 +41,7 @@ def planned(harness: Harness, request: Request) -> Iterator[Item]:
     """Return the request's cases. A setting that a running program cannot change is refused."""
     selection = request.selection
     settings = {setting for case in selection.cases for setting in case.settings}
+    settings = {setting for setting in settings if not harness.backend.tuner.governs(setting[0])}
     settings |= {(name, value) for name, values in selection.settings for value in values}
     for name, value in sorted(settings):
         if needs_fresh_processes(name) and os.environ.get(name) != value:

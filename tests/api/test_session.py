@@ -118,3 +118,19 @@ def test_a_session_keeps_no_old_data_file_and_releases_its_backend_after_an_exce
     job = run_program(tmp_path, source)
     assert job.code == 0, job.output
     assert job.output.count("closed while holding 0") == 2
+
+
+def test_the_cases_of_mpis_algorithms_can_be_run_by_their_ids(tmp_path):
+    passes(
+        tmp_path,
+        """
+        import mpharness
+
+        with mpharness.open_session(backend="mpi") as session:
+            cases = session.cases(suite="algorithms", collective="scan", dtype="int32", count=3)
+            result = session.run(cases)
+            result.assert_passed()
+            on_nodes = {each.status for each in result.cases if "NUM_CLIQUES" in each.case.id}
+            assert on_nodes == {"skipped"} and result.counts["passed"] > 5, result
+        """,
+    )
