@@ -40,8 +40,10 @@ def harness_for(harness: Harness, request: Request) -> Harness:
 def planned(harness: Harness, request: Request) -> Iterator[Item]:
     """Return the request's cases. A setting that a running program cannot change is refused."""
     selection = request.selection
-    settings = {setting for case in selection.cases for setting in case.settings}
-    settings = {setting for setting in settings if not harness.backend.tuner.governs(setting[0])}
+    of_cases = {case.settings for case in selection.cases if case.settings}
+    if of_cases and harness.contract.algorithms:  # The tuner forces these, or the plan skips their cases.
+        of_cases -= {algorithm.settings for algorithm in harness.contract.algorithms()}
+    settings = {setting for some in of_cases for setting in some}
     settings |= {(name, value) for name, values in selection.settings for value in values}
     for name, value in sorted(settings):
         if needs_fresh_processes(name) and os.environ.get(name) != value:

@@ -124,10 +124,6 @@ class Place(NamedTuple):
 class Tuner:
     """It makes a library obey the settings of cases. This one leaves that to the environment."""
 
-    def governs(self, name: str) -> bool:
-        """Return whether it makes the library obey this variable, or else tells that it cannot."""
-        return False
-
     def apply(self, settings: Settings) -> None:
         """Put these settings in force before a communicator is made. Raise UsageError if they cannot be."""
 

@@ -125,8 +125,11 @@ def test_the_cases_of_mpis_algorithms_can_be_run_by_their_ids(tmp_path):
         tmp_path,
         """
         import mpharness
+        from pytest import raises
 
         with mpharness.open_session(backend="mpi") as session:
+            with raises(mpharness.UsageError, match="may read MPIR_CVAR_NOLOCAL only once"):
+                session.run(["allreduce-sum-int32-3-outofplace@MPIR_CVAR_NOLOCAL=1"])
             cases = session.cases(suite="algorithms", collective="scan", dtype="int32", count=3)
             result = session.run(cases)
             result.assert_passed()

@@ -114,12 +114,10 @@ class MpiTuner(Tuner):
             raise UsageError(f"{mpi_version()} ignores {name}={value}. Choose from: {', '.join(choices)}")
         return number
 
-    def governs(self, name: str) -> bool:
-        return bool(_OF_SOME_MPI.match(name)) and not _OF_A_LAUNCHER.match(name)
-
     def _own(self, settings: Settings) -> dict[str, str]:
         """Return the settings that are the library's to read, or refuse one that it does not know."""
-        own = {name: value for name, value in settings if self.governs(name)}
+        own = {name: value for name, value in settings if _OF_SOME_MPI.match(name)}
+        own = {name: value for name, value in own.items() if not _OF_A_LAUNCHER.match(name)}
         for name in own:
             if name not in self.variables:
                 from difflib import get_close_matches
