@@ -112,7 +112,8 @@ def start_cuda(devices: GpuAssignment) -> None:
         with suppress(OSError):
             libcuda.create_contexts(set(devices.numbers))
 
-    os.environ.setdefault("OPENBLAS_MAIN_FREE", "1")  # NumPy's import would set it, and so have to wait.
+    for name in ("OPENBLAS_MAIN_FREE", "GOTOBLAS_MAIN_FREE"):  # NumPy's import would wait to set them.
+        os.environ.setdefault(name, "1")
     start_with_fixed_environment(create_contexts, "start CUDA")
 
 

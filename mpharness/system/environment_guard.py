@@ -15,18 +15,26 @@ _CHANGES = ("putenv", "unsetenv")
 def start_with_fixed_environment(work: Callable[[], None], name: str) -> None:
     """Start the work in a thread. Until it has ended, other threads wait before they change a variable."""
     originals = {change: getattr(os, change) for change in _CHANGES}
-    ended = threading.Event()
+    ended, pid = threading.Event(), os.getpid()
 
     def change_afterwards(change: Callable[..., None], *arguments: object) -> None:
-        ended.wait()
+        if os.getpid() == pid:  # A forked child has no such thread.
+            ended.wait()
         change(*arguments)
+
+    def release() -> None:
+        vars(os).update(originals)
+        ended.set()
 
     def run() -> None:
         try:
             work()
         finally:
-            vars(os).update(originals)
-            ended.set()
+            release()
 
     vars(os).update({change: partial(change_afterwards, real) for change, real in originals.items()})
-    threading.Thread(target=run, name=name, daemon=True).start()
+    try:
+        threading.Thread(target=run, name=name, daemon=True).start()
+    except RuntimeError:
+        release()
+        raise

@@ -90,15 +90,21 @@ def finds_mps_daemon() -> bool:
 
 
 def _is_abandoned(path: str) -> bool:
-    """Return whether the owner of a socket has died. A living one does not notice a probe of this type."""
+    """Return whether the owner of a socket has died, so that it refuses connections of every type.
+
+    On Linux a living owner notices nothing, since the first probe ends as one of the wrong type.
+    """
     import socket
 
-    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as probe:
-        try:
-            probe.connect(path)
-        except OSError as error:
-            return isinstance(error, ConnectionRefusedError)
-    return False
+    def refuses(kind: int) -> bool:
+        with socket.socket(socket.AF_UNIX, kind | socket.SOCK_NONBLOCK) as probe:
+            try:
+                probe.connect(path)
+            except OSError as error:
+                return isinstance(error, ConnectionRefusedError)
+        return False
+
+    return all(map(refuses, (socket.SOCK_DGRAM, socket.SOCK_SEQPACKET, socket.SOCK_STREAM)))
 
 
 def has_gpu() -> bool:

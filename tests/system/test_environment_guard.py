@@ -1,10 +1,12 @@
 import ctypes
 import os
+import sys
 import threading
 
 import pytest
 
 from mpharness.system.environment_guard import start_with_fixed_environment
+from tests.jobs import run
 
 
 @pytest.mark.parametrize(
@@ -27,3 +29,28 @@ def test_a_change_of_the_environment_waits_for_the_thread(monkeypatch, change):
     assert seen == [b"before"]
     assert getenv(b"GUARDED") != b"before"
     assert os.putenv is putenv
+
+
+def test_a_thread_that_cannot_start_holds_nothing_back(monkeypatch):
+    def refuse(thread):
+        raise RuntimeError("can't start new thread")
+
+    putenv = os.putenv
+    monkeypatch.setattr(threading.Thread, "start", refuse)
+    with pytest.raises(RuntimeError):
+        start_with_fixed_environment(print, "reader")
+    assert os.putenv is putenv
+
+
+def test_a_forked_child_does_not_wait_for_its_parents_thread():
+    program = """
+import os, signal, threading
+from mpharness.system.environment_guard import start_with_fixed_environment
+start_with_fixed_environment(threading.Event().wait, "reader")
+if not os.fork():
+    signal.alarm(10)
+    os.environ["GUARDED"] = "child"
+    os._exit(7)
+print("exit", os.waitstatus_to_exitcode(os.wait()[1]))
+"""
+    assert "exit 7" in run([sys.executable, "-c", program]).output
