@@ -11,7 +11,8 @@ def add(lower, higher, _):
     def ints(buffer):
         return np.frombuffer(MPI.buffer.fromaddress(buffer.address, 4 * rows), "i")
 
-    ints(higher)[:] += ints(lower)
+    if len(lower):
+        ints(higher)[:] += ints(lower)
 
 
 sent, sums = np.full(rows, world.rank + 1, "i"), np.zeros(rows, "i")

@@ -71,7 +71,7 @@ BUGS = (
         fewest_bytes=6000,
         kinds=ANY_KIND,
         program="root_in_one_item.py Gather 9000",
-        output="MPI_ERR_TRUNCATE|corrupt|Segmentation fault",
+        output="MPI_ERR_(TRUNCATE|OTHER)|corrupt|Segmentation fault",
         processes=3,
         case="gather-float64-9000-inplace-layout.contiguous",
     ),
