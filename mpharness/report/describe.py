@@ -85,7 +85,7 @@ def caveat(tally: Tally, *, quote_refusals: bool = True) -> str:
 
 
 def _why_nothing(tally: Tally) -> str:
-    if tally.score.expected:
+    if tally.score.cut_short:
         return "a known failure ended the processes before any case had passed"
     if tally.empty:
         return "no case that ran had an element that could be wrong. Choose a count above 0"

@@ -28,7 +28,7 @@ class Score:
         self._unexpected: set[str] = set()
         self._passed = 0
         self._failed_as_expected = 0
-        self._cut_short = False
+        self.cut_short = False
         """Whether a known failure kept other cases from running, which a comparison allows."""
         self._failures: set[str] = set()
         self._noted = self._refused = False
@@ -104,7 +104,7 @@ class Score:
         if not self._ended_early or self.known is None:
             return
         if self.known.excuses_lost_cases:
-            self._cut_short = True
+            self.cut_short = True
         else:
             self._failures |= self._ended_early
             self.lost_cases = True
@@ -174,7 +174,7 @@ class Score:
             return "interrupted"
         if self._refused:
             return "refused"
-        checked = self._passed > 0 or (self._failed_as_expected and not self._cut_short)
+        checked = self._passed > 0 or (self._failed_as_expected and not self.cut_short)
         return "pass" if checked else "nothing-checked"
 
     @property
