@@ -208,6 +208,15 @@ BUGS = (
         case="neighboralltoallw-uint8-2-outofplace-parts.own-layout.empty-on.lopsided",
     ),
     KnownBug(
+        versions=("MPICH 4.0.3",),
+        what="In a periodic dimension of size 1 or 2, Neighbor_alltoallw divides by zero on an empty type",
+        calls=each_of("neighboralltoallw-*-parts.*-layout.empty*{}", _ON_A_RING),
+        kinds=("crash",),
+        program="neighbor_empty_type_ring.py",
+        output="Floating point exception",
+        case="neighboralltoallw-float64-3-outofplace-parts.own-layout.empty-on.torus-immediate",
+    ),
+    KnownBug(
         versions=("MPICH 4.0.2",),
         what="Neighbor_alltoallw loses blocks, hangs or segfaults on a rank with more edges in than out",
         fixed_by="MPICH 4.0.3",
