@@ -84,6 +84,18 @@ BUGS = (
         case="allgather-int32-61-outofplace-graph2",
     ),
     KnownBug(
+        versions=(*_mpich("4.0.2", "4.0.3"), INTEL),
+        what="Starting a persistent collective may do nothing, depending on the requests that were freed "
+        "before it",
+        issue="like pmodels/mpich#6738",
+        fixed_by="MPICH 4.1.1",
+        calls=("*-graph*",),
+        kinds=("hang",),
+        found_as="Hang, now and then",
+        program="start_after_proc_null.py",
+        output="Timeout|did nothing",
+    ),
+    KnownBug(
         versions=(INTEL,),
         what="At 8 ranks, a long persistent Bcast returns an error",
         fewest_ranks=8,
@@ -110,6 +122,7 @@ BUGS = (
     KnownBug(
         versions=(*_mpich("4.0.2", "4.2.1"), INTEL),
         what="A persistent Gather gives wrong data",
+        issue="pmodels/mpich#7078",
         fixed_by="MPICH 4.3.0",
         calls=("gather-*graph*",),
         program="persistent.py Gather",
