@@ -47,8 +47,8 @@ def test_the_verdict_under_a_list(records, planned, verdict):
     assert verdict_from([start(planned=planned), ALLREDUCE, *records, END]) == verdict
 
 
-def journal(path, *records, end=(END,)):
-    path.write_text("\n".join([HEADER, *map(encode, (start(), *records, *end))]) + "\n")
+def journal(path, *records, end=(END,), **header):
+    path.write_text("\n".join([HEADER, *map(encode, (start(**header), *records, *end))]) + "\n")
     return str(path)
 
 
@@ -106,10 +106,8 @@ def test_compare_knows_a_failure_under_another_seed_or_pool(tmp_path, new, code)
 
 @pytest.mark.parametrize(("passed", "code"), [((), 5), ((OTHER,), 0)])
 def test_a_comparison_needs_a_passed_case_if_the_same_crash_ends_both_runs(tmp_path, passed, code):
-    records = start(planned=9), Cases(passed=passed), *failing(CASE, kind="crash"), END
-    path = tmp_path / "journal"
-    path.write_text("\n".join([HEADER, *map(encode, records)]) + "\n")
-    assert main(["compare", str(path), str(path)]) == code
+    run = journal(tmp_path / "journal", Cases(passed=passed), *failing(CASE, kind="crash"), planned=9)
+    assert main(["compare", run, run]) == code
 
 
 def test_a_run_that_was_cut_off_does_not_pass_a_comparison(tmp_path):
