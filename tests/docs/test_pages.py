@@ -62,6 +62,9 @@ def test_every_block_is_run_or_says_why_not(page):
             assert test in (ROOT / path).read_text(), block
         elif block.language in ("python", "toml"):
             assert block.instruction == "not run", block
+        for command in block.commands:
+            repeated = [line for line, after in pairwise(command.shown) if line == after]
+            assert not repeated, "print from one rank only, since the launcher may join the ranks' lines"
         if block.language == "text":
             assert not LOOKS_LIKE_A_COMMAND.search(block.text), block
         if block.language == "python":
