@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 from tests.jobs import ROOT
-from tests.matrix.checks import check_release
+from tests.matrix.checks import check_algorithms, check_release
 from tests.matrix.libraries import InstallError, install
 from tests.matrix.releases import RELEASES
 
@@ -24,7 +24,12 @@ def main():
         "--np",
         type=int,
         action="append",
-        help="processes for the plain run. Repeat it for more (default: 2 and 3)",
+        help="processes for the run. Repeat it for more (default: 2 and 3)",
+    )
+    parser.add_argument(
+        "--algorithms",
+        action="store_true",
+        help="judge all of `--suite algorithms` in place of the plain run",
     )
     parser.add_argument("--install-only", action="store_true", help="run nothing")
     args = parser.parse_args()
@@ -42,9 +47,12 @@ def main():
         except InstallError as error:
             problems = [f"cannot install it: {error}"]
         else:
-            problems = (
-                [] if args.install_only else check_release(release, folder, short=args.short, sizes=sizes)
-            )
+            if args.install_only:
+                problems = []
+            elif args.algorithms:
+                problems = check_algorithms(release, folder, sizes=sizes)
+            else:
+                problems = check_release(release, folder, short=args.short, sizes=sizes)
         for problem in problems:
             print(f"  PROBLEM: {problem}", flush=True)
         if problems:

@@ -5,6 +5,7 @@ import shlex
 import shutil
 from dataclasses import replace
 from fnmatch import fnmatchcase
+from itertools import product
 
 from mpharness.report.journal import read
 from mpharness.spec.findings import Finding
@@ -75,12 +76,38 @@ def check_release(release, folder, *, short, sizes):
     return runs.problems
 
 
+def check_algorithms(release, folder, *, sizes):
+    """Return the failures of `--suite algorithms` that no known bug explains, at each of the `sizes`."""
+    if release.backend != "mpi":
+        return []
+    runs = Runs(release, folder)
+    bugs = [bug for bug in KNOWN_BUGS if release.version in bug.versions and bug.calls]
+    fatal = [bug for bug in bugs if _MAY_END_PROCESSES & set(bug.kinds)]
+    for processes in sizes:
+        runs.main_job(processes, ["--suite", "algorithms", "--disable", runs.disable_list(fatal)], {}, bugs)
+    return runs.problems
+
+
+def patterns_of(bug):
+    """Return the patterns that disable a bug's calls, under its own settings only."""
+    if not bug.settings:
+        return list(bug.calls)
+    patterns = []
+    for call, settings in product(bug.calls, bug.environments()):
+        if "=" in call:  # It names its setting itself.
+            patterns.append(call)
+        else:
+            name, value = [*settings.items()][-1]
+            patterns += [f"{call.rstrip('*')}*@{name}={value}{further}" for further in ("", "@*")]
+    return list(dict.fromkeys(patterns))
+
+
 def _family(version):
     return next((name for name in ("Open MPI", "torch") if version.startswith(name)), "MPICH")
 
 
-def judge_run(records, code, version, bugs):
-    """Return the problems of one run of the main job, and those of `bugs` that it found."""
+def judge_run(records, code, version, bugs, settings):
+    """Return the problems of one run of the main job under `settings`, and those of `bugs` that it found."""
     starts = [record for record in records if isinstance(record, Start)]
     if not starts:
         return [f"it did not start, and exited with {code}"], []
@@ -99,7 +126,7 @@ def judge_run(records, code, version, bugs):
     findings = [record for record in records if isinstance(record, Finding) and not record.note]
     for finding in (*findings, *_later_hangs(records)):
         # One call's stray write or message may spoil its neighbour, so any call of the case may be the bug's.
-        causes = [bug for bug in bugs if bug.explains(replace(finding, call=None), start.ranks)]
+        causes = [bug for bug in bugs if bug.explains(replace(finding, call=None), start.ranks, settings)]
         found += causes
         if not causes:
             unknown.append(f"no known bug explains the {finding.kind} in {finding.case}: {finding.message}")
@@ -145,7 +172,7 @@ class Runs:
 
     def disable_list(self, bugs):
         """Write a file of the calls that these bugs break, and return its name."""
-        lines = [f"{pattern}  # the bug of {bug.program}\n" for bug in bugs for pattern in bug.calls]
+        lines = [f"{pattern}  # the bug of {bug.program}\n" for bug in bugs for pattern in patterns_of(bug)]
         (self._logs / "disabled.txt").write_text("".join(lines))
         return "disabled.txt"
 
@@ -160,7 +187,7 @@ class Runs:
         print(f"  {name}: {verdicts[-1] if verdicts else 'no verdict'}", flush=True)
 
         records = list(read(journal)) if journal.exists() and journal.stat().st_size else []
-        problems, found = judge_run(records, code, self._release.version, bugs)
+        problems, found = judge_run(records, code, self._release.version, bugs, settings)
         if judged:
             self.problems += [f"{name} ({self._count}.log): {problem}" for problem in problems]
         return found

@@ -3,12 +3,13 @@
 import pytest
 
 from mpharness.spec import known_bugs
+from mpharness.spec.disabling import DisableList
 from mpharness.spec.findings import Finding
 from mpharness.spec.known_bugs.bug import KnownBug
 from mpharness.spec.records import Cases, Library, Start
 from tests.jobs import ROOT
 from tests.matrix.bugs import KNOWN_BUGS
-from tests.matrix.checks import judge_run
+from tests.matrix.checks import judge_run, patterns_of
 from tests.matrix.page import PAGE, with_current_tables
 
 GOOD, BAD = "allreduce-sum-int32-7-outofplace", "reduce-sum-int32-999-inplace-root1"
@@ -23,7 +24,7 @@ def judge(*, failed=BAD, kind="crash", planned=2, version="MPICH 1.0", code=4, s
         Finding(kind=kind, message="it broke", case=failed),
         Cases(passed=(GOOD,), failed=(failed,), skipped=skipped or {}),
     ]
-    return judge_run(records, code, "MPICH 1.0", [BUG])
+    return judge_run(records, code, "MPICH 1.0", [BUG], {})
 
 
 def test_a_known_bug_is_no_problem():
@@ -48,7 +49,7 @@ def test_anything_else_is(change, words):
 
 
 def test_a_run_that_does_not_start_is_a_problem():
-    assert judge_run([], 2, "MPICH 1.0", [BUG]) == (["it did not start, and exited with 2"], [])
+    assert judge_run([], 2, "MPICH 1.0", [BUG], {}) == (["it did not start, and exited with 2"], [])
 
 
 def test_the_docs_are_made_from_the_table():
@@ -102,3 +103,13 @@ def test_a_bug_holds_under_each_of_its_values_and_on_small_communicators_of_a_la
     assert explains("-ranks2@I_MPI_ADJUST_GATHER=4")
     assert not explains("-ranks2@I_MPI_ADJUST_GATHER=3")
     assert not explains("@I_MPI_ADJUST_GATHER=4")
+
+
+@pytest.mark.parametrize(
+    ("ending", "disabled"),
+    [("@A=1", True), ("-graph2@A=3@B=1", True), ("@B=1@A=1", True), ("@A=13", False), ("", False)],
+)
+def test_the_calls_of_an_algorithms_bug_are_disabled_under_that_algorithm_only(ending, disabled):
+    bug = KnownBug(versions=(), calls=("gather-*-inplace*",), settings={"A": "1,3"})
+    patterns = DisableList((pattern, "a bug") for pattern in patterns_of(bug))
+    assert bool(patterns.reason_for(f"gather-int8-1-inplace{ending}")) == disabled
