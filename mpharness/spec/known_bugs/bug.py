@@ -14,6 +14,14 @@ ANY_KIND = ("wrong-value", "overrun", "error", "hang", "crash")
 """After a write outside a buffer or a stray message, anything may follow."""
 DERIVED = tuple(name for name, kind in LAYOUTS.items() if kind.derive)
 """The layouts that have derived datatypes."""
+OFF_THE_POINTER = ("shifted", "backward")
+"""The layouts in which a reduction's type has a lower bound other than 0, and no room to spare."""
+WITH_REQUESTS = ("immediate", "graph")
+"""How the ids of the non-blocking and the persistent form begin their last part."""
+LONG = "[1-9][0-9][0-9]*"
+"""A count of 100 or more."""
+ON_A_RING = ("-on.ring*", "-on.cylinder*", "-on.torus*", "-random")
+"""A case that names no topology has the ring. Only one with random data does so."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,16 +1,10 @@
-"""The known bugs of MPICH, and of Intel MPI and MVAPICH, which derive from it."""
+"""The known bugs of MPICH, of MVAPICH, and those that Intel MPI shares with them. Both derive from MPICH."""
 
-from mpharness.spec.known_bugs.bug import ANY_KIND, DERIVED, KnownBug, each_of
+from mpharness.spec.known_bugs.bug import ANY_KIND, DERIVED, LONG, ON_A_RING, WITH_REQUESTS, KnownBug, each_of
 
 INTEL, MVAPICH = "Intel MPI 2021.19.2", "MVAPICH 4.1.0"
 _TRIED = ("3.4.3", "4.0.2", "4.0.3", "4.1.1", "4.2.1", "4.3.0", "5.0.2")
 
-_OFF_THE_POINTER = ("shifted", "backward")
-_WITH_REQUESTS = ("immediate", "graph")
-_LONG = "[1-9][0-9][0-9]*"
-"""A count of 100 or more."""
-_ON_A_RING = ("-on.ring*", "-on.cylinder*", "-on.torus*", "-random")
-"""A case that names no topology has the ring. Only one with random data does so."""
 _GRAPHS = ("multigraph", "directed", "lopsided")
 _SKIPPED = "Skipped on MPICH 5.0.2"
 
@@ -57,7 +51,7 @@ BUGS = (
         what="Reduce of more than 2 KiB in place, to a root other than 0, segfaults",
         issue="pmodels/mpich#6540",
         fixed_by="MPICH 4.2.1",
-        calls=(f"reduce-*-{_LONG}-inplace-root*",),
+        calls=(f"reduce-*-{LONG}-inplace-root*",),
         fewest_bytes=2049,
         kinds=("crash",),
         program="reduce_in_place.py",
@@ -74,16 +68,6 @@ BUGS = (
         output="start 2 left",
     ),
     KnownBug(
-        versions=(INTEL,),
-        what="At 4 and 8 ranks too, a persistent Allgather that is started again gives stale data",
-        fewest_ranks=4,
-        calls=("allgather-*graph*",),
-        program="persistent.py Allgather",
-        output="start 2 left",
-        processes=4,
-        case="allgather-int32-61-outofplace-graph2",
-    ),
-    KnownBug(
         versions=(*_mpich("4.0.2", "4.0.3"), INTEL),
         what="Starting a persistent collective may do nothing, depending on the requests that were freed "
         "before it",
@@ -94,18 +78,6 @@ BUGS = (
         found_as="Hang, now and then",
         program="start_after_proc_null.py",
         output="Timeout|did nothing",
-    ),
-    KnownBug(
-        versions=(INTEL,),
-        what="At 8 ranks, a long persistent Bcast returns an error",
-        fewest_ranks=8,
-        calls=("broadcast-*graph*",),
-        fewest_bytes=12 << 10,
-        kinds=("error",),
-        found_as="Failure",
-        program="persistent_bcast.py",
-        output="Other MPI error",
-        processes=8,
     ),
     KnownBug(
         versions=(*_mpich("4.0.2", "4.0.3"), INTEL),
@@ -173,7 +145,7 @@ BUGS = (
         what="Ialltoallw in place is wrong, or fails as truncated, if a rank's types differ in size. So is "
         "the persistent form",
         fixed_by="MPICH 4.1.1",
-        calls=each_of("alltoallw-*-inplace*-layout.{}*-{}*", (*DERIVED, "empty"), _WITH_REQUESTS),
+        calls=each_of("alltoallw-*-inplace*-layout.{}*-{}*", (*DERIVED, "empty"), WITH_REQUESTS),
         kinds=("wrong-value", "error"),
         program="ialltoallw_types.py",
         output="it received",
@@ -205,7 +177,7 @@ BUGS = (
         what="In a periodic dimension of size 1 or 2, Neighbor_alltoallv and Neighbor_alltoallw swap the two "
         "neighbors' blocks",
         fixed_by="MPICH 4.1.1",
-        calls=each_of("neighboralltoall[vw]*{}", _ON_A_RING),
+        calls=each_of("neighboralltoall[vw]*{}", ON_A_RING),
         kinds=("wrong-value", "error"),
         program="neighbor_order.py Neighbor_alltoallv ring",
         output="it received",
@@ -223,7 +195,7 @@ BUGS = (
     KnownBug(
         versions=("MPICH 4.0.3",),
         what="In a periodic dimension of size 1 or 2, Neighbor_alltoallw divides by zero on an empty type",
-        calls=each_of("neighboralltoallw-*-parts.*-layout.empty*{}", _ON_A_RING),
+        calls=each_of("neighboralltoallw-*-parts.*-layout.empty*{}", ON_A_RING),
         kinds=("crash",),
         program="neighbor_empty_type_ring.py",
         output="Floating point exception",
@@ -238,16 +210,6 @@ BUGS = (
         program="neighbor_one_way.py",
         output="it received",
         case="neighboralltoallw-uint8-3-outofplace-parts.equal-layout.absolute-on.oneway",
-    ),
-    KnownBug(
-        versions=(INTEL,),
-        what="In a periodic dimension of size 1 or 2, Neighbor_alltoall swaps the two neighbors' blocks. "
-        "So do all its forms",
-        calls=each_of("neighboralltoall*{}", _ON_A_RING),
-        kinds=("wrong-value", "error"),
-        program="neighbor_order.py Neighbor_alltoall ring",
-        output="it received",
-        processes=1,
     ),
     KnownBug(
         versions=_mpich("4.0.2", "4.0.3"),
@@ -337,7 +299,7 @@ BUGS = (
         versions=(*_mpich("3.4.3", "5.0.2"), MVAPICH),
         what="A long Allgatherv is wrong, hangs or fails as truncated if the ranks count the same data in "
         "different types",
-        calls=each_of("allgatherv-*-{}-*place*-layout.{}*", (_LONG,), DERIVED),
+        calls=each_of("allgatherv-*-{}-*place*-layout.{}*", (LONG,), DERIVED),
         fewest_bytes=80 << 10,
         kinds=ANY_KIND,
         found_as=f"Failure or hang. {_SKIPPED}",
@@ -350,7 +312,7 @@ BUGS = (
         versions=_ALL,
         what="Ibcast over an intercommunicator delivers nothing from a root that is not the first of its "
         "group. Nor does the persistent form",
-        calls=each_of("broadcast-*-root*-on.inter*-{}*", _WITH_REQUESTS),
+        calls=each_of("broadcast-*-root*-on.inter*-{}*", WITH_REQUESTS),
         found_as=f"Failure. {_SKIPPED}",
         program="inter_ibcast.py",
         output="it received",
@@ -361,7 +323,7 @@ BUGS = (
         versions=(*_mpich("4.1.1", "5.0.2"), INTEL, MVAPICH),
         what="If the idle ranks of an Ibcast over an intercommunicator pass a count of 0, as mpi4py's do, a "
         "later non-blocking collective never ends",
-        calls=each_of("broadcast-*-layout.null-on.inter*-{}*", _WITH_REQUESTS),
+        calls=each_of("broadcast-*-layout.null-on.inter*-{}*", WITH_REQUESTS),
         fewest_ranks=3,
         kinds=("hang",),
         found_as=f"Hang. {_SKIPPED}",
@@ -375,7 +337,7 @@ BUGS = (
         versions=(*_mpich("3.4.3", "5.0.2"), MVAPICH),
         what="A long Gather over an intercommunicator is wrong or hangs if the root's type differs from "
         "the senders'. Scatter hangs too",
-        calls=each_of("{}-*-{}-*place*-layout.{}-on.inter*", ("gather", "scatter"), (_LONG,), DERIVED),
+        calls=each_of("{}-*-{}-*place*-layout.{}-on.inter*", ("gather", "scatter"), (LONG,), DERIVED),
         fewest_bytes=2048,
         kinds=("wrong-value", "hang"),
         found_as=f"Failure or hang. {_SKIPPED}",
@@ -403,7 +365,7 @@ BUGS = (
     KnownBug(
         versions=("MPICH 5.0.2",),
         what="From 4 ranks up, a long Gather or Igather of complex long doubles aborts the job",
-        calls=(f"gather-clongdouble-{_LONG}",),
+        calls=(f"gather-clongdouble-{LONG}",),
         kinds=("crash",),
         found_as=_SKIPPED,
         program="wide_gather.py",
@@ -415,7 +377,7 @@ BUGS = (
         versions=("MPICH 4.0.2", *_mpich("4.1.1", "4.3.0")),
         what="A long Scatter of pairs that have padding fails, and Iscatter is wrong",
         fixed_by="MPICH 5.0.2",
-        calls=(f"scatter-MPI_*_INT-{_LONG}",),
+        calls=(f"scatter-MPI_*_INT-{LONG}",),
         kinds=("wrong-value", "error"),
         program="padded_pairs.py Scatter 4099",
         output="Invalid datatype|truncated",
@@ -426,7 +388,7 @@ BUGS = (
         versions=("MPICH 4.0.2", *_mpich("4.1.1", "4.3.0")),
         what="A long Ialltoall in place of pairs that have padding is wrong",
         fixed_by="MPICH 5.0.2",
-        calls=each_of("alltoall-MPI_*_INT-{}-inplace*-{}*", (_LONG,), _WITH_REQUESTS),
+        calls=each_of("alltoall-MPI_*_INT-{}-inplace*-{}*", (LONG,), WITH_REQUESTS),
         program="padded_pairs.py Ialltoall 4099",
         output="are wrong",
         processes=3,
@@ -436,7 +398,7 @@ BUGS = (
         versions=("MPICH 4.3.0",),
         what="A long Alltoall in place of pairs that have padding returns `Invalid datatype`",
         fixed_by="MPICH 5.0.2",
-        calls=(f"alltoall-MPI_*_INT-{_LONG}-inplace*",),
+        calls=(f"alltoall-MPI_*_INT-{LONG}-inplace*",),
         kinds=("error",),
         program="padded_pairs.py Alltoall 4099",
         output="Invalid datatype",
@@ -446,152 +408,12 @@ BUGS = (
         versions=("MPICH 4.0.3",),
         what="Sendrecv of 257 pairs that have padding segfaults",
         fixed_by="MPICH 4.1.1",
-        calls=(f"sendrecv-MPI_*_INT-{_LONG}",),
+        calls=(f"sendrecv-MPI_*_INT-{LONG}",),
         kinds=("crash",),
         program="padded_pairs.py Sendrecv 257",
         output="Segmentation fault",
         processes=3,
         case="sendrecv-MPI_DOUBLE_INT-257-outofplace",
-    ),
-    KnownBug(
-        versions=(INTEL,),
-        what="A Reduce of 1,031 pairs that have padding is wrong",
-        calls=(f"reduce-m??loc-MPI_*_INT-{_LONG}",),
-        program="maxloc_pairs.py",
-        output="are wrong",
-        processes=3,
-    ),
-    KnownBug(
-        versions=(INTEL,),
-        what="Allgather is wrong, or fails as truncated, if a rank sends and receives in different types",
-        calls=each_of("allgather-*-outofplace*-layout.{}*", DERIVED),
-        kinds=("wrong-value", "error"),
-        program="mixed_types.py Allgather 36",
-        output="wrong data|truncated|Segmentation fault",
-        processes=3,
-        case="allgather-float64-18-outofplace-layout.contiguous",
-    ),
-    KnownBug(
-        versions=(INTEL,),
-        what="Allgather is wrong on types that interleave",
-        calls=("allgather-*-layout.interleaved*",),
-        program="allgather_columns.py 54",
-        output="wrong data",
-        processes=3,
-    ),
-    KnownBug(
-        versions=(INTEL,),
-        what="Gather in place into `MPI_BOTTOM` segfaults",
-        calls=("gather-*-inplace*-layout.absolute*",),
-        kinds=("crash",),
-        program="rooted_bottom.py Gather",
-        output="Segmentation fault",
-        processes=3,
-        case="gather-uint8-527-inplace-layout.absolute",
-    ),
-    KnownBug(
-        versions=(INTEL,),
-        what="Gather from and into `MPI_BOTTOM` segfaults if the root is not rank 0",
-        calls=("gather-*-outofplace-root*-layout.absolute*",),
-        kinds=("crash",),
-        program="gather_bottom.py",
-        output="Segmentation fault",
-        case="gather-float64-108-outofplace-root1-layout.absolute",
-    ),
-    KnownBug(
-        versions=(INTEL,),
-        what="At 6 and 8 ranks, Gather segfaults on types whose data does not begin at their pointer",
-        fewest_ranks=4,
-        calls=each_of("gather-*-layout.{}*", (*_OFF_THE_POINTER, "absolute")),
-        kinds=("crash",),
-        found_as="Crash",
-        program="gather_off_the_pointer.py",
-        output="Segmentation fault",
-        processes=6,
-    ),
-    KnownBug(
-        versions=(INTEL,),
-        what="Gather, Allreduce, Allgather and Alltoall over an intercommunicator hang if some ranks of a "
-        "group have more communicators than others",
-        fewest_ranks=3,
-        calls=each_of("{}-*-on.inter*", ("gather", "allreduce", "allgather", "alltoall*")),
-        kinds=("hang",),
-        found_as="Hang",
-        program="inter_contexts.py Gather",
-        output="Timeout",
-        processes=8,
-    ),
-    KnownBug(
-        versions=(INTEL,),
-        what="A long Iallgatherv is wrong or hangs if the ranks count the same data in different types",
-        calls=each_of("allgatherv-*-{}-*place*-layout.{}*-{}*", (_LONG,), DERIVED, _WITH_REQUESTS),
-        fewest_bytes=80 << 10,
-        kinds=ANY_KIND,
-        program="iallgatherv_uneven.py",
-        output="wrong data|Timeout",
-        processes=3,
-        case="allgatherv-float64-9000-outofplace-parts.sparse-layout.shifted-immediate",
-    ),
-    KnownBug(
-        versions=(INTEL,),
-        what="Allreduce and Reduce by a user op misplace a type whose lower bound is not 0",
-        calls=each_of("{}-user*-layout.{}*", ("allreduce", "reduce"), _OFF_THE_POINTER),
-        kinds=("wrong-value", "overrun", "crash"),
-        program="reduce_types.py Allreduce shifted",
-        output="are wrong",
-        processes=3,
-        case="allreduce-usersum-int32-3-inplace-layout.shifted",
-    ),
-    KnownBug(
-        versions=(INTEL,),
-        what="Reduce_scatter over an intercommunicator misplaces a type whose lower bound is not 0",
-        calls=each_of("reducescatter*-user*-layout.{}-on.inter*", _OFF_THE_POINTER),
-        kinds=("wrong-value", "overrun", "crash"),
-        program="inter_reduce_scatter.py",
-        output="are wrong|Abort|Segmentation fault",
-        processes=3,
-        case="reducescatterv-usersum-int32-1-outofplace-layout.backward-on.interhalf",
-    ),
-    KnownBug(
-        versions=(INTEL,),
-        what="Reduce_scatter over an intercommunicator is wrong on long items that interleave",
-        calls=("reducescatter*-user*-layout.interleaved-on.inter*",),
-        kinds=("wrong-value", "overrun", "crash"),
-        program="inter_reduce_scatter_columns.py",
-        output="are wrong",
-        processes=3,
-        case="reducescatter-usersum-int32-2304-outofplace-layout.interleaved-on.interone",
-    ),
-    KnownBug(
-        versions=(INTEL,),
-        what="From 4 ranks on, a long Reduce of a resized type misplaces its last elements",
-        calls=(f"reduce-user*-{_LONG}-layout.resized*",),
-        fewest_ranks=4,
-        kinds=("wrong-value", "overrun", "crash"),
-        program="reduce_resized.py",
-        output="are wrong",
-        processes=4,
-        case="reduce-usersum-int32-4099-outofplace-layout.resized",
-    ),
-    KnownBug(
-        versions=(INTEL,),
-        what="Allreduce and Reduce of an empty type divide by zero",
-        calls=each_of("{}-user*-layout.empty*", ("allreduce", "reduce")),
-        kinds=("crash",),
-        program="empty_reduce.py Allreduce",
-        output="Floating point exception",
-        processes=3,
-        case="allreduce-usersum-int32-0-outofplace-layout.empty",
-    ),
-    KnownBug(
-        versions=(INTEL,),
-        what="A long Reduce by a user op overruns its own buffers on types that interleave",
-        calls=("reduce-user*-layout.interleaved*",),
-        kinds=("wrong-value", "overrun", "crash"),
-        program="reduce_types.py Reduce columns",
-        output="are wrong|Segmentation fault|Aborted",
-        processes=3,
-        case="reduce-usersum-int32-1026-outofplace-layout.interleaved",
     ),
     KnownBug(
         versions=(MVAPICH,),

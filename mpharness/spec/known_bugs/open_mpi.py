@@ -1,6 +1,6 @@
 """The known bugs of Open MPI."""
 
-from mpharness.spec.known_bugs.bug import ANY_KIND, DERIVED, KnownBug, each_of
+from mpharness.spec.known_bugs.bug import ANY_KIND, DERIVED, OFF_THE_POINTER, KnownBug, each_of
 from mpharness.spec.topologies import TOPOLOGIES
 
 _OLDEST, _4_1_1, NEWEST = "Open MPI 4.0.1", "Open MPI 4.1.1", "Open MPI 5.0.11"
@@ -11,8 +11,6 @@ _BLOCKING = ("", "-ranks?")
 """What may follow the layout in the id of a blocking call within one group."""
 _BLOCKING_INTER = each_of("-on.inter{}{}", ("one", "half"), _BLOCKING)
 _WITH_REQUESTS = ("immediate", "graph*")
-_OFF_THE_POINTER = ("shifted", "backward")
-"""The layouts in which a reduction's type has a lower bound other than 0, and no room to spare."""
 _EMPTY = ("empty", "emptyroot")
 _PERIODIC = ("ring", "cylinder", "torus")
 _GRAPHS = tuple(name for name, topology in TOPOLOGIES.items() if not topology.joins_groups)
@@ -118,7 +116,7 @@ BUGS = (
         what="Alltoallw in place, with types at an offset, corrupts the heap",
         issue="open-mpi/ompi#9329",
         fixed_by=_4_1[0],
-        calls=each_of("alltoallw-*-inplace*-layout.{}{}", (*_OFF_THE_POINTER, "absolute"), _BLOCKING),
+        calls=each_of("alltoallw-*-inplace*-layout.{}{}", (*OFF_THE_POINTER, "absolute"), _BLOCKING),
         kinds=("crash",),
         program="alltoallw_in_place.py",
         output="corrupt|free\\(\\)|Segmentation fault",
@@ -216,7 +214,7 @@ BUGS = (
     KnownBug(
         versions=_ALL,
         what="An Allreduce of a type whose lower bound is not 0 corrupts the heap",
-        calls=each_of("allreduce-usersum-*-layout.{}{}", _OFF_THE_POINTER, _BLOCKING),
+        calls=each_of("allreduce-usersum-*-layout.{}{}", OFF_THE_POINTER, _BLOCKING),
         kinds=ANY_KIND,
         program="far_items.py Allreduce 4099",
         output="corrupt|free\\(\\)|Segmentation fault",
@@ -227,7 +225,7 @@ BUGS = (
     KnownBug(
         versions=_ALL,
         what="An Ireduce or Reduce_init of a type whose lower bound is not 0 corrupts the heap",
-        calls=each_of("reduce-usersum-*-layout.{}*-{}", _OFF_THE_POINTER, _WITH_REQUESTS),
+        calls=each_of("reduce-usersum-*-layout.{}*-{}", OFF_THE_POINTER, _WITH_REQUESTS),
         kinds=ANY_KIND,
         program="far_items.py Ireduce 153600",
         output="corrupt|free\\(\\)|Segmentation fault",

@@ -1,6 +1,6 @@
 """The known bugs of Open MPI that show only under a forced algorithm."""
 
-from mpharness.spec.known_bugs.bug import ANY_KIND, DERIVED, KnownBug, each_of
+from mpharness.spec.known_bugs.bug import ANY_KIND, DERIVED, OFF_THE_POINTER, KnownBug, each_of
 from mpharness.spec.known_bugs.open_mpi import NEWEST
 from mpharness.spec.settings import DYNAMIC_RULES
 
@@ -107,7 +107,7 @@ BUGS = (
         what="The ring of Iallreduce corrupts the heap on a type whose lower bound is not 0. Algorithm 3 "
         "takes it for small counts",
         settings={"OMPI_MCA_coll_libnbc_iallreduce_algorithm": "1,3"},
-        calls=each_of("allreduce-*-layout.{}*", ("shifted", "backward")),
+        calls=each_of("allreduce-*-layout.{}*", OFF_THE_POINTER),
         kinds=ANY_KIND,
         program="far_reduction.py Iallreduce 1",
         output="Segmentation fault",
