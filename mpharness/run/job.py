@@ -68,6 +68,8 @@ def whole_job(options: Options, progress: Progress) -> Iterator["Harness"]:
             yield harness
             harness.close()
             progress.step(Step.FINISHING)
+            # Open MPI 5's mpirun may crash or hang if a process is ended while it waits in MPI_Finalize.
+            world.barrier()
     except LibraryError as error:
         rank = transport.process * options.ranks_per_process
         progress.abandon(Finding(kind="error", message=str(error), rank=rank))

@@ -8,6 +8,7 @@ from traceback import walk_stack
 
 from mpharness.backends.mpi import MpiBackend
 from mpharness.spec.errors import LibraryError
+from mpharness.world.mpi import call_before_finalize
 from tests.watchdog.faults import strike
 
 
@@ -24,6 +25,14 @@ class Faulty(MpiBackend):
     def allreduce(self, call):
         strike(call.rank, call.elements)
         super().allreduce(call)
+
+
+class ToldOfFinalize(Faulty):
+    """Says when its process enters MPI_Finalize."""
+
+    def create(self):
+        call_before_finalize(lambda: os.write(1, b"entered MPI_Finalize\n"))
+        return super().create()
 
 
 class AlsoWrong(Faulty):

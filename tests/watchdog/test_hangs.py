@@ -28,10 +28,15 @@ def test_process_0_stopped_together_with_its_watchdog():
 
 
 def test_the_stack_of_a_rank_that_holds_the_gil_in_teardown_under_open_mpi():
-    job = planted("gil:1:destroy", under="openmpi")
+    job = planted("gil:1:destroy", under="openmpi", backend="ToldOfFinalize")
     assert outcome(job) == (3, "hang", [(1, None)])
     assert "while destroying a communicator" in job.output
     assert "in hold_the_gil" in job.output
+    assert "entered MPI_Finalize" not in job.output  # Ending rank 0 there might crash or hang mpirun.
+
+
+def test_all_ranks_of_a_sound_job_finalise_mpi():
+    assert planted("::", backend="ToldOfFinalize").output.count("entered MPI_Finalize") == 2
 
 
 def test_a_rank_that_never_starts_mpi(tmp_path):
