@@ -142,4 +142,14 @@ BUGS = (
         output="are wrong",
         processes=3,
     ),
+    KnownBug(
+        versions=(NEWEST,),
+        what="Under the component `sm`, Reduce and Allreduce segfault if an item of a type is long",
+        settings={"OMPI_MCA_coll_sm_priority": "39"},
+        calls=each_of("{}-user*-layout.{}*", ("reduce", "allreduce"), DERIVED),
+        fewest_bytes=4096,
+        kinds=("crash",),
+        program="long_item.py Allreduce",
+        output="Segmentation fault",
+    ),
 )

@@ -1,0 +1,11 @@
+"""Scatter of ints that lie far above the root's pointer. Run on 3 processes."""
+
+import numpy as np
+from mpi4py import MPI
+
+world, each, skip = MPI.COMM_WORLD, 527, 1 << 24
+far = MPI.INT.Create_hindexed([1], [4 * skip]).Commit()
+sent, received = np.zeros(skip + each * world.size, "i"), np.zeros(each, "i")
+sent[skip:] = np.arange(1, world.size + 1).repeat(each)
+world.Scatter([sent, each, far], received)
+assert (received == world.rank + 1).all(), "it received wrong data"
