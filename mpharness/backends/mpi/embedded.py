@@ -33,6 +33,7 @@ _MISPLACES_DERIVED_TYPES = re.compile(
     )""",
     re.VERBOSE,
 )
+_NEEDS_A_PEER = re.compile(r"MPIR_CVAR_IREDUCE(_SCATTER(_BLOCK)?)?_INTRA_ALGORITHM=tsp_(tree|ring|recexch)")
 
 
 def bugs_to_skip(selection: Selection | None) -> Callable[[Case, int], str | None] | None:
@@ -99,6 +100,8 @@ def _bug_under(setting: str, call: Case, size: int) -> str | None:
         return "some of its algorithms misplace derived datatypes"
     if layout.derive and "_ALLGATHERV_PIPELINE_MSG_SIZE=" in setting:
         return "a long Allgatherv fails if the ranks' types differ"
+    if size == 1 and call.scenario == "graph" and _NEEDS_A_PEER.fullmatch(setting):
+        return "some of its algorithms abort a persistent reduction on one rank"
     if setting == "MPIR_CVAR_REDUCE_SCATTER_INTRA_ALGORITHM=noncommutative" and size & size - 1:
         return "Reduce_scatter's algorithm noncommutative aborts unless the ranks are a power of two"
     if setting.endswith("noncommutative") and not size & size - 1:

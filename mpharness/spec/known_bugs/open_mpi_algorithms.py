@@ -152,4 +152,15 @@ BUGS = (
         program="long_item.py Allreduce",
         output="Segmentation fault",
     ),
+    KnownBug(
+        versions=(NEWEST,),
+        what="From 4 ranks on, the linear Allgather is wrong if a type's items interleave, as Gather is",
+        settings={"OMPI_MCA_coll_tuned_allgather_algorithm": "1"},
+        fewest_ranks=4,
+        calls=("allgather-*-layout.interleaved*",),
+        program="allgather_resized.py",
+        program_settings=_TUNED,
+        output="it gathered",
+        processes=4,
+    ),
 )
