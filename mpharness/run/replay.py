@@ -18,7 +18,7 @@ _NOT_THE_USERS = re.compile(
     r"""OMPI_MCA_(orte|ess|pmix|rmaps|hwloc|plm|routed|ras|PREFIXES|num_procs|initial_wdir|cpu_type
         |mpi_oversubscribe|shmem_RUNTIME|mca_base_env_list)
     |MPIR_CVAR_(COREDUMP_ON_ABORT|CH3_INTERFACE_HOSTNAME)|MPICH_INTERFACE_HOSTNAME
-    |I_MPI_(INFO|PIN_|HYDRA|ROOT|MPIRUN|BASE_PATH|JOB_|CBWR$)|FI_NO_BACKTRACE
+    |I_MPI_(INFO|PIN_|HYDRA|ROOT|MPIRUN|BASE_PATH|JOB_|INTERNAL_|RETURN_WIN_|CBWR$)|FI_NO_BACKTRACE
     |NCCL_(HOSTID|COMM_ID|VERSION|LIBRARY)$""",
     re.VERBOSE,
 )

@@ -50,6 +50,13 @@ def test_np_runs_every_case_once_also_on_nodes_that_it_makes_up(tmp_path):
     assert "MPIR_CVAR_NUM_CLIQUES=2@MPIR_CVAR_SCAN_INTRA_ALGORITHM=smp" in under(found, "passed")
 
 
+def test_the_embedded_mpichs_algorithms_that_abort_on_one_rank_are_skipped(tmp_path):
+    job, found = outcomes(tmp_path, "--suite", "algorithms", "--collective", "reduce", processes=1)
+    assert job.code == 0, job.output
+    skipped = under(found, "abort a persistent reduction on one rank")
+    assert "MPIR_CVAR_IREDUCE_INTRA_ALGORITHM=tsp_tree" in skipped & under(found, "passed")
+
+
 @pytest.mark.slow
 def test_open_mpis_allgather_bug_is_found_under_its_algorithm_alone_and_replays(tmp_path):
     selection = (*FEW, "--collective", "allgather", "--disable", packed_only(tmp_path))

@@ -209,4 +209,15 @@ BUGS = (
         program="ordered_reduce_scatter.py",
         output="the order begins",
     ),
+    KnownBug(
+        versions=(INTEL,),
+        what="From 4 ranks on, Iscatter may segfault if the ranks' types differ",
+        settings={"I_MPI_ADJUST_ISCATTER": "2"},
+        fewest_ranks=4,
+        calls=each_of("scatter-*-layout.{}*", DERIVED),
+        kinds=("crash",),
+        program="mixed_types.py Iscatter 2304",
+        output="Segmentation fault",
+        processes=4,
+    ),
 )
