@@ -24,6 +24,7 @@ _NOT_THE_USERS = re.compile(
 )
 """Launchers, images and mpharness itself set these, and most hold for one process or one job alone."""
 _SET_BY_TORCHRUN = (("TORCH_NCCL_ASYNC_ERROR_HANDLING", "1"),)
+_SET_BY_INTEL_MPI = (("I_MPI_BIND_WIN_ALLOCATE", "localalloc"),)
 _WITHOUT_MPI = ("nccl", "rccl", "torch-gloo", "torch-nccl", "torch-symm")
 
 
@@ -39,7 +40,7 @@ def library_settings(
     if backend not in ("mpi", "mpi-cuda", "nccl", "rccl"):
         patterns.append(_OF_TORCH)
     in_ids = {name for name, _ in options.selection.settings}
-    by_launcher = _SET_BY_TORCHRUN if "TORCHELASTIC_RUN_ID" in environment else ()
+    by_launcher = _SET_BY_TORCHRUN if "TORCHELASTIC_RUN_ID" in environment else _SET_BY_INTEL_MPI
     return {
         name: value
         for name, value in sorted(environment.items())

@@ -6,7 +6,8 @@ import time
 from pathlib import Path
 
 from tests.jobs import ROOT
-from tests.matrix.checks import check_algorithms, check_release
+from tests.matrix.algorithms import check_algorithms
+from tests.matrix.checks import check_release
 from tests.matrix.libraries import InstallError, install
 from tests.matrix.releases import RELEASES
 
@@ -17,7 +18,8 @@ def main():
     parser.add_argument(
         "--folder", type=Path, default=ROOT / ".matrix", help="where the libraries and the logs are kept"
     )
-    parser.add_argument(
+    extent = parser.add_mutually_exclusive_group()
+    extent.add_argument(
         "--short", action="store_true", help="a tenth of the cases, by default at 2 processes only"
     )
     parser.add_argument(
@@ -26,19 +28,20 @@ def main():
         action="append",
         help="processes for the run. Repeat it for more (default: 2 and 3)",
     )
-    parser.add_argument(
+    extent.add_argument(
         "--algorithms",
         action="store_true",
-        help="judge all of `--suite algorithms` in place of the plain run",
+        help="judge all of `--suite algorithms` in place of the plain run, on the newest MPIs",
     )
     parser.add_argument("--install-only", action="store_true", help="run nothing")
     args = parser.parse_args()
+    offered = [name for name, release in RELEASES.items() if release.algorithms_listed or not args.algorithms]
     for name in args.names:
-        if name not in RELEASES:
-            parser.error(f"unknown library {name!r}. Choose from: {', '.join(RELEASES)}")
+        if name not in offered:
+            parser.error(f"cannot check {name!r}. Choose from: {', '.join(offered)}")
 
     sizes = args.np or ((2,) if args.short else (2, 3))
-    began, names, failed = time.monotonic(), args.names or list(RELEASES), []
+    began, names, failed = time.monotonic(), args.names or offered, []
     for name in names:
         release, folder = RELEASES[name], args.folder.resolve() / name
         print(f"{name}: {release.version} on Python {release.python}", flush=True)

@@ -5,7 +5,6 @@ import shlex
 import shutil
 from dataclasses import replace
 from fnmatch import fnmatchcase
-from itertools import product
 
 from mpharness.report.journal import read
 from mpharness.spec.findings import Finding
@@ -17,7 +16,7 @@ from tests.matrix.bugs import KNOWN_BUGS
 _HANG_SECONDS = 15
 """The main job's `--timeout`."""
 _KNOWN_HANG_SECONDS = 4
-_MAY_END_PROCESSES = {"hang", "crash", "error"}
+MAY_END_PROCESSES = {"hang", "crash", "error"}
 _JOB_SECONDS = 1200
 _PROGRAM_SECONDS = 120
 _FAILING_PROGRAM_SECONDS = 20
@@ -39,8 +38,8 @@ def check_release(release, folder, *, short, sizes):
     found = []
     options = ["--shard", "1/10"] if short else []
     # Each lost case costs a restart, and a spoilt heap or a stray message fails some innocent case after it.
-    if fatal := [bug for bug in plain_bugs if bug.case and _MAY_END_PROCESSES & set(bug.kinds)]:
-        options += ["--disable", runs.disable_list(fatal)]
+    if fatal := [bug for bug in plain_bugs if bug.case and MAY_END_PROCESSES & set(bug.kinds)]:
+        options += ["--disable", runs.disable_list({call: bug for bug in fatal for call in bug.calls})]
     if release.judged != "none":
         for processes in sizes:
             found += runs.main_job(processes, options, {}, plain_bugs)
@@ -74,32 +73,6 @@ def check_release(release, folder, *, short, sizes):
             if _family(bug.versions[0]) == _family(release.version):
                 runs.program(bug, {}, fails=False)
     return runs.problems
-
-
-def check_algorithms(release, folder, *, sizes):
-    """Return the failures of `--suite algorithms` that no known bug explains, at each of the `sizes`."""
-    if release.backend != "mpi":
-        return []
-    runs = Runs(release, folder)
-    bugs = [bug for bug in KNOWN_BUGS if release.version in bug.versions and bug.calls]
-    fatal = [bug for bug in bugs if _MAY_END_PROCESSES & set(bug.kinds)]
-    for processes in sizes:
-        runs.main_job(processes, ["--suite", "algorithms", "--disable", runs.disable_list(fatal)], {}, bugs)
-    return runs.problems
-
-
-def patterns_of(bug):
-    """Return the patterns that disable a bug's calls, under its own settings only."""
-    if not bug.settings:
-        return list(bug.calls)
-    patterns = []
-    for call, settings in product(bug.calls, bug.environments()):
-        if "=" in call:  # It names its setting itself.
-            patterns.append(call)
-        else:
-            name, value = [*settings.items()][-1]
-            patterns += [f"{call.rstrip('*')}*@{name}={value}{further}" for further in ("", "@*")]
-    return list(dict.fromkeys(patterns))
 
 
 def _family(version):
@@ -170,27 +143,31 @@ class Runs:
         shutil.rmtree(self._logs, ignore_errors=True)
         self._logs.mkdir()
 
-    def disable_list(self, bugs):
-        """Write a file of the calls that these bugs break, and return its name."""
-        lines = [f"{pattern}  # the bug of {bug.program}\n" for bug in bugs for pattern in patterns_of(bug)]
+    def disable_list(self, bugs_by_pattern):
+        """Write a file of these patterns, each with its bug's program, and return its name."""
+        lines = [f"{pattern}  # the bug of {bug.program}\n" for pattern, bug in bugs_by_pattern.items()]
         (self._logs / "disabled.txt").write_text("".join(lines))
         return "disabled.txt"
 
     def main_job(self, processes, options, settings, bugs, *, judged=True, seconds=_HANG_SECONDS):
         """Run mpharness. If `judged`, its failures must all be due to `bugs`. Return those that it found."""
         words = ["--np", str(processes), "--backend", self._release.backend, *options]
-        journal = self._logs / f"{self._count + 1}.jsonl"
-        command = [self._launcher.python, "-m", "mpharness", *words, "--timeout", str(seconds)]
-        code, output = self._run([*command, "--journal", str(journal)], settings, _JOB_SECONDS)
+        code, output, records = self._mpharness(words, settings, seconds)
         name = f"mpharness {shlex.join(words)}"
         verdicts = re.findall(r"^[A-Z]{4,}: .*", output, re.MULTILINE)
         print(f"  {name}: {verdicts[-1] if verdicts else 'no verdict'}", flush=True)
 
-        records = list(read(journal)) if journal.exists() and journal.stat().st_size else []
         problems, found = judge_run(records, code, self._release.version, bugs, settings)
         if judged:
             self.problems += [f"{name} ({self._count}.log): {problem}" for problem in problems]
         return found
+
+    def case_ids(self, processes, options):
+        """Return the ids of a run's cases, which only the library can tell. None of them is run."""
+        (self._logs / "all.txt").write_text("*  # only listed\n")
+        words = ["--np", str(processes), "--backend", self._release.backend, *options, "--disable", "all.txt"]
+        _, _, records = self._mpharness(words, {}, _HANG_SECONDS)
+        return sorted(_outcomes(records)[2])
 
     def search(self, search, processes):
         """Run `--suite algorithms` on one collective, which must find a bug with no setting of ours."""
@@ -198,10 +175,8 @@ class Runs:
         if "layout" not in search.pattern:  # Many algorithms crash or hang on those, which takes time.
             (self._logs / "layouts.txt").write_text("*-layout.*\n")
             words += ["--disable", "layouts.txt"]
-        journal = self._logs / f"{self._count + 1}.jsonl"
-        command = [self._launcher.python, "-m", "mpharness", *words, "--timeout", str(_HANG_SECONDS)]
-        code, _ = self._run([*command, "--journal", str(journal)], {}, _JOB_SECONDS)
-        _, failed, _ = _outcomes(read(journal) if journal.exists() else ())
+        code, _, records = self._mpharness(words, {}, _HANG_SECONDS)
+        _, failed, _ = _outcomes(records)
         name = f"mpharness {shlex.join(words)}"
         if code and any(fnmatchcase(case, search.pattern) for case in failed):
             print(f"  {name} finds the bug of {search.program}", flush=True)
@@ -230,6 +205,13 @@ class Runs:
             self.problems.append(f"{bug.program} ({self._count}.log) does not fail with {bug.output!r}")
         elif code != 0:
             self.problems.append(f"{bug.program} ({self._count}.log) fails on a library without its bug")
+
+    def _mpharness(self, words, settings, seconds):
+        """Return the exit code, the output and the journal's records of a run with this `--timeout`."""
+        journal = self._logs / f"{self._count + 1}.jsonl"
+        command = [self._launcher.python, "-m", "mpharness", *words, "--timeout", str(seconds)]
+        code, output = self._run([*command, "--journal", str(journal)], settings, _JOB_SECONDS)
+        return code, output, list(read(journal)) if journal.exists() and journal.stat().st_size else []
 
     def _run(self, command, settings, seconds, *, must_end=True):
         """Return the exit code and the output. The user's own settings of MPI are left out."""

@@ -45,6 +45,8 @@ class Release:
     """It also runs the programs of the bugs that it lacks, to show that they are correct programs."""
     judged: str = "all"
     """How much of the plain run is held to the known bugs: `all` or `none`."""
+    algorithms_listed: bool = False
+    """The known bugs explain all that its suite `algorithms` finds, so that `--algorithms` can judge it."""
     searches: tuple = ()
     good_cases: tuple = ()
     """Cases that must pass under settings that the plain run lacks: the processes, settings and id."""

@@ -3,13 +3,13 @@
 import pytest
 
 from mpharness.spec import known_bugs
-from mpharness.spec.disabling import DisableList
 from mpharness.spec.findings import Finding
 from mpharness.spec.known_bugs.bug import KnownBug
 from mpharness.spec.records import Cases, Library, Start
 from tests.jobs import ROOT
+from tests.matrix.algorithms import broken_by
 from tests.matrix.bugs import KNOWN_BUGS
-from tests.matrix.checks import judge_run, patterns_of
+from tests.matrix.checks import judge_run
 from tests.matrix.page import PAGE, with_current_tables
 
 GOOD, BAD = "allreduce-sum-int32-7-outofplace", "reduce-sum-int32-999-inplace-root1"
@@ -105,11 +105,8 @@ def test_a_bug_holds_under_each_of_its_values_and_on_small_communicators_of_a_la
     assert not explains("@I_MPI_ADJUST_GATHER=4")
 
 
-@pytest.mark.parametrize(
-    ("ending", "disabled"),
-    [("@A=1", True), ("-graph2@A=3@B=1", True), ("@B=1@A=1", True), ("@A=13", False), ("", False)],
-)
-def test_the_calls_of_an_algorithms_bug_are_disabled_under_that_algorithm_only(ending, disabled):
-    bug = KnownBug(versions=(), calls=("gather-*-inplace*",), settings={"A": "1,3"})
-    patterns = DisableList((pattern, "a bug") for pattern in patterns_of(bug))
-    assert bool(patterns.reason_for(f"gather-int8-1-inplace{ending}")) == disabled
+def test_only_the_cases_that_a_bug_breaks_are_left_out_of_the_algorithms():
+    bug = KnownBug(versions=(), calls=("gather-*-inplace*",), settings={"A": "1,3", "B": "2"}, most_ranks=2)
+    broken = ["gather-int8-1-inplace-ranks2@A=1@B=2", "gather-int8-1-inplace-ranks2-graph2@A=3@B=2@C=1"]
+    sound = [f"gather-int8-1-inplace{end}" for end in ("@A=1@B=2", "-ranks2@A=2@B=2", "-ranks2@A=1")]
+    assert list(broken_by(bug, broken + sound, 3)) == broken

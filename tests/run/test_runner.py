@@ -75,6 +75,7 @@ def test_the_header_and_the_replay_hold_the_users_settings_and_none_of_the_launc
 
 def test_settings_are_those_of_the_backends_library_less_those_in_the_ids():
     environment = dict.fromkeys(["NCCL_ALGO", "NCCL_PROTO", "NCCL_HOSTID", "MPIR_CVAR_X", "HOME"], "1")
+    environment |= {"I_MPI_BIND_WIN_ALLOCATE": "localalloc", "I_MPI_RETURN_WIN_MEM_NUMA": "-1,0"}
     options = Options(selection=Selection(settings=(("NCCL_ALGO", ("Ring",)),)))
     assert list(library_settings("nccl", options, environment)) == ["NCCL_PROTO"]
     assert list(library_settings("mpi", options, environment)) == ["MPIR_CVAR_X"]

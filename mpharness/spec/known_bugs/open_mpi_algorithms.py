@@ -154,7 +154,8 @@ BUGS = (
     ),
     KnownBug(
         versions=(NEWEST,),
-        what="From 4 ranks on, the linear Allgather is wrong if a type's items interleave, as Gather is",
+        what="From 4 ranks on, the linear Allgather is wrong if both of its types are resized to interleave, "
+        "as Gather is",
         settings={"OMPI_MCA_coll_tuned_allgather_algorithm": "1"},
         fewest_ranks=4,
         calls=("allgather-*-layout.interleaved*",),

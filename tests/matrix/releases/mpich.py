@@ -29,12 +29,13 @@ RELEASES = (
         "3.14",
         pip=("mpich==5.0.2",),
         newest=True,
+        algorithms_listed=True,
         searches=(
             Search("ibcast.py", "broadcast", "*-root*=tsp_scatterv_ring_allgatherv"),
             Search("early_ibarrier.py", "barrier", "*=tsp_recexch"),
         ),
     ),
-    Release("intel-mpi", "Intel MPI 2021.19.2", "3.13", pip=("impi-rt==2021.19.3",)),
+    Release("intel-mpi", "Intel MPI 2021.19.2", "3.13", pip=("impi-rt==2021.19.3",), algorithms_listed=True),
     Release(
         "mvapich-4.1",
         "MVAPICH 4.1.0",

@@ -28,6 +28,7 @@ RELEASES = (
         "3.14",
         conda=("openmpi=5.0.11=h*",),
         newest=True,
+        algorithms_listed=True,
         searches=(Search("allgather_in_place.py", "allgather", "*-inplace@*_allgather_algorithm=7"),),
         # UCC reads the counts of a non-blocking call long after the call has returned.
         good_cases=((3, _UCC, "allgatherv-int32-4099-outofplace-offset1-random-group5"),),
