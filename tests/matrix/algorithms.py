@@ -14,7 +14,8 @@ def check_algorithms(release, folder, *, sizes):
     for processes in sizes:
         cases = runs.case_ids(processes, _SUITE)
         for bug in bugs:
-            if bug.settings and bug.processes == processes and not any(broken_by(bug, cases, processes)):
+            due = bug.settings and not bug.case and bug.processes == processes
+            if due and not any(broken_by(bug, cases, processes)):
                 runs.problems.append(f"no case at {processes} processes meets the bug of {bug.program}")
         fatal = {case: bug for bug in bugs if _ends_run(bug) for case in broken_by(bug, cases, processes)}
         runs.main_job(processes, [*_SUITE, "--disable", runs.disable_list(fatal)], {}, bugs)

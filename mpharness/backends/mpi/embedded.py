@@ -33,6 +33,8 @@ _MISPLACES_DERIVED_TYPES = re.compile(
     )""",
     re.VERBOSE,
 )
+_RING_OF_ALLGATHERV = "MPIR_CVAR_ALLGATHERV_INTRA_ALGORITHM=ring"
+_PIECE_OF_A_RING = 32 << 10
 _NEEDS_A_PEER = re.compile(r"MPIR_CVAR_IREDUCE(_SCATTER(_BLOCK)?)?_INTRA_ALGORITHM=tsp_(tree|ring|recexch)")
 
 
@@ -98,7 +100,8 @@ def _bug_under(setting: str, call: Case, size: int) -> str | None:
     layout = LAYOUTS.get(call.layout, PACKED)
     if layout.derive and _MISPLACES_DERIVED_TYPES.fullmatch(setting):
         return "some of its algorithms misplace derived datatypes"
-    if layout.derive and "_ALLGATHERV_PIPELINE_MSG_SIZE=" in setting:
+    in_pieces = setting == _RING_OF_ALLGATHERV and call.largest_buffer(size) >= _PIECE_OF_A_RING
+    if layout.derive and (in_pieces or "_ALLGATHERV_PIPELINE_MSG_SIZE=" in setting):
         return "a long Allgatherv fails if the ranks' types differ"
     if size == 1 and call.scenario == "graph" and _NEEDS_A_PEER.fullmatch(setting):
         return "some of its algorithms abort a persistent reduction on one rank"

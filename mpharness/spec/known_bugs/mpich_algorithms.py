@@ -1,6 +1,6 @@
 """The known bugs of MPICH that show only under a forced algorithm, or on several nodes."""
 
-from mpharness.spec.known_bugs.bug import ANY_KIND, KnownBug, each_of
+from mpharness.spec.known_bugs.bug import ANY_KIND, DERIVED, KnownBug, each_of
 
 BUGS = (
     KnownBug(
@@ -41,6 +41,8 @@ BUGS = (
         settings={"MPIR_CVAR_IBCAST_INTRA_ALGORITHM": "sched_auto"},
         calls=("broadcast-*=sched_auto",),
         kinds=("crash",),
+        found_as="Crash, under `--env`. The suite does not force that value",
+        case="broadcast-uint8-100-inplace-immediate",
         program="ibcast.py",
         output="Assertion failed",
         processes=5,
@@ -305,5 +307,16 @@ BUGS = (
         program="lone_persistent.py Reduce_scatter_block",
         output="in_vtx",
         processes=1,
+    ),
+    KnownBug(
+        versions=("MPICH 5.0.2",),
+        what="The ring of Allgatherv fails on a part of more than 32 KiB if the ranks' types differ",
+        settings={"MPIR_CVAR_ALLGATHERV_INTRA_ALGORITHM": "ring"},
+        calls=each_of("allgatherv-*-layout.{}*", DERIVED),
+        fewest_bytes=32 << 10,
+        kinds=ANY_KIND,
+        found_as="Skipped",
+        program="mixed_types.py Allgatherv 9000",
+        output="truncated|Timeout",
     ),
 )
