@@ -1,6 +1,7 @@
 """What `make matrix ARGS=--algorithms` demands of the whole suite `algorithms` on one installed MPI."""
 
 from mpharness.spec.findings import Finding
+from mpharness.spec.settings import forced_algorithms
 from tests.matrix.bugs import KNOWN_BUGS
 from tests.matrix.checks import MAY_END_PROCESSES, Runs
 
@@ -14,7 +15,8 @@ def check_algorithms(release, folder, *, sizes):
     for processes in sizes:
         cases = runs.case_ids(processes, _SUITE)
         for bug in bugs:
-            due = bug.settings and not bug.case and bug.processes == processes
+            forced = forced_algorithms(tuple(bug.settings.items()))
+            due = forced and not bug.case and bug.processes == processes
             if due and not any(broken_by(bug, cases, processes)):
                 runs.problems.append(f"no case at {processes} processes meets the bug of {bug.program}")
         fatal = {case: bug for bug in bugs if _ends_run(bug) for case in broken_by(bug, cases, processes)}

@@ -164,4 +164,25 @@ BUGS = (
         output="it gathered",
         processes=4,
     ),
+    KnownBug(
+        versions=(NEWEST,),
+        what="Under the component `sm`, Reduce and Allreduce misplace a type whose lower bound is not 0",
+        settings={"OMPI_MCA_coll_sm_priority": "39"},
+        calls=each_of("{}-user*-layout.{}*", ("reduce", "allreduce"), OFF_THE_POINTER),
+        kinds=("wrong-value", "overrun"),
+        program="reduce_types.py Reduce shifted",
+        output="are wrong",
+        processes=3,
+    ),
+    KnownBug(
+        versions=(NEWEST,),
+        what="At 2 ranks too, the algorithm `sparbit` of Allgatherv fails as truncated if the ranks count "
+        "the same data in different types",
+        settings={"OMPI_MCA_coll_tuned_allgatherv_algorithm": "6"},
+        calls=each_of("allgatherv-*-layout.{}*", DERIVED),
+        kinds=("error",),
+        program="mixed_types.py Allgatherv 527",
+        program_settings=_TUNED,
+        output="MPI_ERR_TRUNCATE",
+    ),
 )
