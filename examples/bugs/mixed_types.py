@@ -1,6 +1,6 @@
 """A collective in which the ranks count the same ints in different types. Run on 3 processes.
 
-The arguments are mpi4py's method, such as Gather or Alltoallv, and the number of ints in a block.
+The arguments are mpi4py's method, such as Gather or Alltoallv, and the ints in a block, a multiple of 3.
 Ranks and buffers take turns to have plain ints, one item for a whole block, and triples.
 """
 

@@ -181,7 +181,7 @@ BUGS = (
         settings={"OMPI_MCA_coll_tuned_allgatherv_algorithm": "6"},
         calls=each_of("allgatherv-*-layout.{}*", DERIVED),
         kinds=("error",),
-        program="mixed_types.py Allgatherv 527",
+        program="mixed_types.py Allgatherv 528",
         program_settings=_TUNED,
         output="MPI_ERR_TRUNCATE",
     ),
