@@ -1,4 +1,4 @@
-"""Gather to the last rank, of ints that lie far above their buffers' pointers. Run on 6 processes."""
+"""Gather to the last rank, of ints that lie far above their buffers' pointers. Run on 4 processes."""
 
 import numpy as np
 from mpi4py import MPI
