@@ -139,7 +139,9 @@ def _variant(name: str, summary: str, *, issue: str = "together", observe: str =
     return Scenario(name, summary, (name,), issue=issue, observe=observe, variant=name, niche=True)
 
 
-FORMS = (PLAIN, "immediate", "graph")
+WITH_REQUESTS = ("immediate", "graph")
+"""The scenarios of MPI's non-blocking and persistent form, whose calls return a request."""
+FORMS = (PLAIN, *WITH_REQUESTS)
 """The scenarios that make one call in MPI's blocking, non-blocking and persistent form."""
 
 _GROUPS = ("groups",)

@@ -16,8 +16,6 @@ DERIVED = tuple(name for name, kind in LAYOUTS.items() if kind.derive)
 """The layouts that have derived datatypes."""
 OFF_THE_POINTER = ("shifted", "backward")
 """The layouts in which a reduction's type has a lower bound other than 0, and no room to spare."""
-WITH_REQUESTS = ("immediate", "graph")
-"""How the ids of the non-blocking and the persistent form begin their last part."""
 LONG = "[1-9][0-9][0-9]*"
 """A count of 100 or more."""
 ON_A_RING = ("-on.ring*", "-on.cylinder*", "-on.torus*", "-random")

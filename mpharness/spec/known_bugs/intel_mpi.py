@@ -6,11 +6,11 @@ from mpharness.spec.known_bugs.bug import (
     LONG,
     OFF_THE_POINTER,
     ON_A_RING,
-    WITH_REQUESTS,
     KnownBug,
     each_of,
 )
 from mpharness.spec.known_bugs.mpich import INTEL
+from mpharness.spec.scenarios import WITH_REQUESTS
 
 BUGS = (
     KnownBug(

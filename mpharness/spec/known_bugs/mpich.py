@@ -1,6 +1,7 @@
 """The known bugs of MPICH, of MVAPICH, and those that Intel MPI shares with them. Both derive from MPICH."""
 
-from mpharness.spec.known_bugs.bug import ANY_KIND, DERIVED, LONG, ON_A_RING, WITH_REQUESTS, KnownBug, each_of
+from mpharness.spec.known_bugs.bug import ANY_KIND, DERIVED, LONG, ON_A_RING, KnownBug, each_of
+from mpharness.spec.scenarios import WITH_REQUESTS
 
 INTEL, MVAPICH = "Intel MPI 2021.19.2", "MVAPICH 4.1.0"
 _TRIED = ("3.4.3", "4.0.2", "4.0.3", "4.1.1", "4.2.1", "4.3.0", "5.0.2")

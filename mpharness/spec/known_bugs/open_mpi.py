@@ -1,6 +1,7 @@
 """The known bugs of Open MPI."""
 
 from mpharness.spec.known_bugs.bug import ANY_KIND, DERIVED, OFF_THE_POINTER, KnownBug, each_of
+from mpharness.spec.scenarios import WITH_REQUESTS
 from mpharness.spec.topologies import TOPOLOGIES
 
 _OLDEST, _4_1_1, NEWEST = "Open MPI 4.0.1", "Open MPI 4.1.1", "Open MPI 5.0.11"
@@ -10,7 +11,6 @@ _ALL = (_OLDEST, *_4_1, NEWEST)
 _BLOCKING = ("", "-ranks?")
 """What may follow the layout in the id of a blocking call within one group."""
 _BLOCKING_INTER = each_of("-on.inter{}{}", ("one", "half"), _BLOCKING)
-_WITH_REQUESTS = ("immediate", "graph*")
 _EMPTY = ("empty", "emptyroot")
 _PERIODIC = ("ring", "cylinder", "torus")
 _GRAPHS = tuple(name for name, topology in TOPOLOGIES.items() if not topology.joins_groups)
@@ -164,7 +164,7 @@ BUGS = (
         versions=_ALL,
         what="After an Ialltoallw in place in which one rank has nothing to exchange, the next "
         "non-blocking collective never ends",
-        calls=each_of("alltoallw-*-inplace*-{}*-{}", ("parts.sparse", "layout.empty"), _WITH_REQUESTS),
+        calls=each_of("alltoallw-*-inplace*-{}*-{}*", ("parts.sparse", "layout.empty"), WITH_REQUESTS),
         kinds=("hang", "error"),
         program="silent_rank.py Ialltoallw",
         output="Timeout",
@@ -183,7 +183,7 @@ BUGS = (
     KnownBug(
         versions=(NEWEST,),
         what="From 4 ranks on, an Ialltoallw in place sends a wrong block if another block is empty",
-        calls=each_of("alltoallw-*-inplace*-{}", _WITH_REQUESTS),
+        calls=each_of("alltoallw-*-inplace*-{}*", WITH_REQUESTS),
         fewest_ranks=4,
         program="ialltoallv_in_place.py Ialltoallw",
         output="it received",
@@ -194,7 +194,7 @@ BUGS = (
         versions=(NEWEST,),
         what="A rank leaves an Ibarrier or Barrier_init over an intercommunicator before all of the "
         "other group have come",
-        calls=each_of("barrier-*-on.interhalf*-{}", _WITH_REQUESTS),
+        calls=each_of("barrier-*-on.interhalf*-{}*", WITH_REQUESTS),
         fewest_ranks=4,
         program="inter_ibarrier.py",
         output="left early",
@@ -225,7 +225,7 @@ BUGS = (
     KnownBug(
         versions=_ALL,
         what="An Ireduce or Reduce_init of a type whose lower bound is not 0 corrupts the heap",
-        calls=each_of("reduce-usersum-*-layout.{}*-{}", OFF_THE_POINTER, _WITH_REQUESTS),
+        calls=each_of("reduce-usersum-*-layout.{}*-{}*", OFF_THE_POINTER, WITH_REQUESTS),
         kinds=ANY_KIND,
         program="far_items.py Ireduce 153600",
         output="corrupt|free\\(\\)|Segmentation fault",
@@ -301,7 +301,7 @@ BUGS = (
         versions=(*_4_1, NEWEST),
         what="Ibcast hangs, or leaves a message behind, if one rank describes nothing by an empty type "
         "and another by a count of 0",
-        calls=each_of("broadcast-*-layout.empty*-{}", _WITH_REQUESTS),
+        calls=each_of("broadcast-*-layout.empty*-{}*", WITH_REQUESTS),
         kinds=ANY_KIND,
         program="empty_type.py Ibcast root",
         output="received nothing",
@@ -313,7 +313,7 @@ BUGS = (
         "one rank describes nothing by an empty type and another by a count of 0",
         calls=(
             *each_of("{}-*-layout.{}{}", ("scatterv", "alltoallv"), _EMPTY, _BLOCKING_INTER),
-            *each_of("{}-*-layout.empty*-on.inter*-{}", ("allgatherv", "alltoallw"), _WITH_REQUESTS),
+            *each_of("{}-*-layout.empty*-on.inter*-{}*", ("allgatherv", "alltoallw"), WITH_REQUESTS),
         ),
         kinds=ANY_KIND,
         program="empty_type.py Alltoallv root inter",
@@ -334,7 +334,7 @@ BUGS = (
         versions=(*_4_1, NEWEST),
         what="If the idle ranks of an Ibcast over an intercommunicator pass a count of 0, as mpi4py's do, a "
         "later non-blocking collective never ends",
-        calls=each_of("broadcast-*-layout.null-on.inter*-{}", _WITH_REQUESTS),
+        calls=each_of("broadcast-*-layout.null-on.inter*-{}*", WITH_REQUESTS),
         fewest_ranks=3,
         kinds=("hang",),
         program="inter_idle_ranks.py",
@@ -356,7 +356,7 @@ BUGS = (
     KnownBug(
         versions=(*_4_1, NEWEST),
         what="Ireduce_scatter_block of an empty type returns `MPI_ERR_SIZE`",
-        calls=each_of("reducescatter-*-layout.empty*-{}", _WITH_REQUESTS),
+        calls=each_of("reducescatter-*-layout.empty*-{}*", WITH_REQUESTS),
         kinds=("error",),
         program="empty_type.py Ireduce_scatter_block all",
         output="MPI_ERR_SIZE",
@@ -386,7 +386,7 @@ BUGS = (
         versions=_ALL,
         what="In a periodic dimension of size 1 or 2, Ineighbor_alltoall swaps the two neighbors' "
         "blocks. So do its `v`, `w` and persistent forms",
-        calls=each_of("neighboralltoall*-on.{}*-{}", _PERIODIC, _WITH_REQUESTS),
+        calls=each_of("neighboralltoall*-on.{}*-{}*", _PERIODIC, WITH_REQUESTS),
         kinds=("wrong-value", "overrun", "error"),
         program="neighbor_ring.py Ineighbor_alltoall",
         output="it received",

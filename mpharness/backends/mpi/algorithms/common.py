@@ -11,11 +11,12 @@ from mpharness.backends.mpi.variables import ControlVariable, control_variables
 from mpharness.spec.cases import PLAIN, Settings
 from mpharness.spec.collectives import COLLECTIVES
 from mpharness.spec.errors import UsageError
+from mpharness.spec.scenarios import WITH_REQUESTS
 from mpharness.spec.settings import Algorithm
 from mpharness.world.mpi import mpi_version
 
-BLOCKING, WITH_REQUESTS = (PLAIN,), ("immediate", "graph")
-"""The scenarios of a collective's forms. Persistent calls use the non-blocking algorithms."""
+BLOCKING = (PLAIN,)
+"""The scenarios of a blocking algorithm. A non-blocking one serves both forms in `WITH_REQUESTS`."""
 
 SEGMENT = 200
 """Bytes in a pipeline's segment: so few that short messages have many, and no multiple of 16."""

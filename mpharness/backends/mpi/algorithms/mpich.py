@@ -13,7 +13,6 @@ from mpharness.backends.base import Context
 from mpharness.backends.mpi.algorithms.common import (
     BLOCKING,
     SEGMENT,
-    WITH_REQUESTS,
     MpiTuner,
     algorithm_for,
     collective_of,
@@ -25,6 +24,7 @@ from mpharness.backends.mpi.variables import ControlVariable
 from mpharness.spec.cases import Case, Settings
 from mpharness.spec.errors import LibraryError
 from mpharness.spec.ops import OPS
+from mpharness.spec.scenarios import WITH_REQUESTS
 from mpharness.spec.settings import Algorithm, forced_algorithms
 from mpharness.world.mpi import mpi_version
 

@@ -7,7 +7,6 @@ from mpharness.backends.base import Context
 from mpharness.backends.mpi.algorithms.common import (
     BLOCKING,
     SEGMENT,
-    WITH_REQUESTS,
     MpiTuner,
     algorithm_for,
     collective_of,
@@ -17,6 +16,7 @@ from mpharness.backends.mpi.algorithms.common import (
 from mpharness.backends.mpi.variables import ControlVariable
 from mpharness.spec.cases import Case, Settings
 from mpharness.spec.errors import UsageError
+from mpharness.spec.scenarios import WITH_REQUESTS
 from mpharness.spec.settings import DYNAMIC_RULES, Algorithm, forced_algorithms
 
 _ALGORITHM = re.compile(r"OMPI_MCA_coll_([a-z]+)_(?:use_)?(\w+)_algorithm")
