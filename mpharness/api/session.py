@@ -1,34 +1,21 @@
 """A session: some processes, a backend, and the runs that they make together."""
 
-import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Unpack
 
-from mpharness.api.function import (
-    LIMITS,
-    Function,
-    FunctionBackend,
-    checked_limits,
-    contract_for,
-    function_backend,
-    suits,
-)
-from mpharness.api.members import Members, current_gpu, with_job_ranks
+from mpharness.api.function import LIMITS, Function, checked_limits, contract_for, suits
+from mpharness.api.harnesses import SessionHarnesses
+from mpharness.api.members import Members, with_job_ranks
 from mpharness.api.results import Result
 from mpharness.api.selection import Request, request_of
 from mpharness.api.user_function import Arrays, Promises, UserFunction
-from mpharness.api.watching import (
-    CLOSE,
-    Watch,
-    require_same_request,
-)
+from mpharness.api.watching import CLOSE, Watch, require_same_request
 from mpharness.backends.base import Backend
-from mpharness.backends.load import backend_named, require
-from mpharness.backends.torch.groups import ProcessGroup, default_group, has_torch_gpu
+from mpharness.backends.torch.groups import ProcessGroup, default_group
 from mpharness.spec.cases import Case
 from mpharness.spec.data import FILE
 from mpharness.spec.errors import LibraryError, UsageError
@@ -36,9 +23,7 @@ from mpharness.spec.findings import Finding
 from mpharness.spec.options import Options
 from mpharness.spec.parsing import CasesOrIds, SelectionKeywords, parse_seed
 from mpharness.spec.records import Library
-from mpharness.system.gpus import has_gpu
 from mpharness.system.launched import launched
-from mpharness.system.procfs import mapped_files
 
 if TYPE_CHECKING:  # Importing any of these starts MPI.
     from mpi4py.MPI import Intracomm
@@ -74,8 +59,8 @@ class Session:
         self.process, self.processes = world.process, world.processes
         self.size = world.processes * options.ranks_per_process
         """This is the number of ranks in all."""
-        self._world, self._watch, self._options, self._kind = world, watch, options, kind
-        self._harnesses: dict[Promises | None, Harness] = {}
+        self._world, self._watch, self._options = world, watch, options
+        self._harnesses = SessionHarnesses(world, watch.progress, options, kind, self._members.group)
         self._data_file: str | None = None
         self._open = True
         self._alone_by_chance = self.size == 1 and self._members == Members() and _in_plain_pytest()
@@ -120,7 +105,7 @@ class Session:
     def library(self) -> Library:
         """The library under test."""
         with self._turn("library"):
-            return self._harness().backend.describe()
+            return self._harnesses.for_backend().backend.describe()
 
     def barrier(self) -> None:
         """Wait for all processes, without the library under test."""
@@ -133,7 +118,7 @@ class Session:
 
         request = self._request(axes, None, strict=False, stop=False)
         with self._turn("cases", request):
-            items = planned(harness_for(self._harness(), request), request)
+            items = planned(harness_for(self._harnesses.for_backend(), request), request)
             return [item.case for item in items if not item.disabled]
 
     def run(
@@ -153,9 +138,10 @@ class Session:
             raise UsageError(f"give either cases, or keywords that select them ({', '.join(axes)})")
         request = self._request(axes if cases is None else {"case": cases}, seed, strict, stop_at_failure)
         with self._turn("run", request):
-            harness = harness_for(self._harness(), request)
+            harness = harness_for(self._harnesses.for_backend(), request)
             selection = request.selection
-            if self._group_backend() and (selection.settings or any(c.settings for c in selection.cases)):
+            has_settings = selection.settings or any(case.settings for case in selection.cases)
+            if has_settings and self._harnesses.group_backend():
                 raise UsageError(
                     "the program's own group has read its settings already. Start the program with them"
                 )
@@ -197,7 +183,7 @@ class Session:
         named = [name for name, value in keywords.items() if value is not None]
         request = own.narrowed(self._request(keywords, seed, strict, stop_at_failure), named)
         with self._turn("check", request, own.promises):
-            harness = self._harness_calling(own, request)
+            harness = self._harnesses.for_function(own, request)
             harness = replace(harness, contract=contract_for(request.selection, harness.contract))
             items = planned(harness, request)
             if not (request.selection.cases or request.selection.suites):
@@ -229,18 +215,11 @@ class Session:
         """Surround the check of a function on cases of the caller's own. All must have the same `purpose`."""
         request = self._request({}, seed, strict, stop_at_failure)
         with self._turn("check", purpose, request, function.promises):
-            yield self._harness_calling(function, request), request
+            yield self._harnesses.for_function(function, request), request
 
     def with_job_ranks(self, result: Result) -> Result:
         """Return a result whose findings also say which rank of the job each rank of a subgroup is."""
         return with_job_ranks(result, self._members.ranks)
-
-    def _harness_calling(self, function: UserFunction, request: Request) -> "Harness":
-        from mpharness.api.running import harness_for
-
-        shared = self._harness(function.promises)
-        assert isinstance(shared.backend, FunctionBackend)
-        return replace(harness_for(shared, request), backend=shared.backend.calling(function))
 
     def find_leaks(self, cycle: Callable[[], object], /, *, name: str = "") -> tuple[Finding, ...]:
         """Call `cycle` again and again, equally often in all processes, and say what grows or is left."""
@@ -248,10 +227,7 @@ class Session:
 
         name = name or getattr(cycle, "__name__", "the cycle")
         with self._turn("leaks", name):
-            # Only a harness on the GPU watches its memory, and only a program that uses CUDA needs one.
-            on_gpu = self._world.combine(_uses_cuda(), any)
-            fitting = (each for each in self._harnesses.values() if (each.backend.memory == "gpu") == on_gpu)
-            records = find_leaks(next(fitting, None) or self._harness(Promises(on_gpu)), name, cycle)
+            records = find_leaks(self._harnesses.for_leaks(), name, cycle)
         return tuple(record for record in records if isinstance(record, Finding) and not record.note)
 
     def _request(self, axes: Mapping[str, Any], seed: int | None, strict: bool, stop: bool) -> Request:
@@ -280,54 +256,12 @@ class Session:
             require_same_request(self._world, purpose)
             yield
 
-    def _harness(self, promises: Promises | None = None) -> "Harness":
-        """Return the backend's harness, or the one for functions that make these promises."""
-        from mpharness.run.harness import make_harness
-
-        if promises not in self._harnesses:
-            world, options, group = self._world, self._options, self._members.group
-            kind: type[Backend] | None
-            if promises:
-                options, kind = Options(timeout=options.timeout), function_backend(promises, group)
-            else:
-                kind = self._group_backend() or self._named_backend()
-            follows_program = group or (promises and promises.on_current_gpu)
-            on_gpu = kind is not None and kind.memory == "gpu"
-            devices = current_gpu(world) if on_gpu and follows_program and has_torch_gpu() else None
-            harness = make_harness(world, self._watch.progress, options, kind, devices=devices)
-            self._harnesses[promises] = harness
-            harness.main.under(harness, ())
-        return self._harnesses[promises]
-
-    def _group_backend(self) -> type[Backend] | None:
-        """Return the backend that tests the session's own group, unless another library was asked for."""
-        if not self._members.group or self._kind or self._options.library:
-            return None
-        from mpharness.backends.torch.own_group import backend_on
-
-        name = self._options.backend.lower()
-        if name not in ("auto", "torch-gloo", "torch-nccl"):
-            return None
-        kind = backend_on(self._members.group, "cpu" if name == "torch-gloo" else "cuda")
-        if name not in ("auto", f"torch-{kind.name}"):
-            return None
-        if kind.memory == "gpu":
-            require("cupy", "a session on a group of GPUs")
-        return kind
-
-    def _named_backend(self) -> type[Backend] | None:
-        """Return the backend's class, if it must be known before the ranks get their GPUs."""
-        if self._kind or not self._members.group:
-            return self._kind
-        from mpharness.run.devices import backend_name
-
-        return backend_named(backend_name(self._world, self._options))
-
     def close(self) -> None:
         """Release the backend. The end of the `with` block does this."""
         if self._open:
             with self._turn(CLOSE):
-                self._release()
+                self._open = False
+                self._harnesses.close()
 
     def close_after_error(self) -> None:
         """Release the backend if all processes are leaving with an exception, and else wait for none."""
@@ -337,23 +271,9 @@ class Session:
             with self._watch.turn():
                 if self._world.barrier(timeout=seconds, tag=_LEAVING_TAG):
                     with suppress(LibraryError):  # The exception that is on its way says more.
-                        self._release()
-
-    def _release(self) -> None:
-        self._open = False
-        harnesses, self._harnesses = self._harnesses.values(), {}
-        with ExitStack() as stack:
-            for harness in harnesses:
-                stack.callback(harness.close)
-        if "torch" in sys.modules and any(harness.backend.memory == "gpu" for harness in harnesses):
-            # torch caches memory by stream, and the harnesses' streams end with them.
-            sys.modules["torch"].cuda.empty_cache()
+                        self._harnesses.close()
 
 
 def _in_plain_pytest() -> bool:
     """Return whether this is a test that has one process only because pytest was started with no launcher."""
     return "mpharness.pytest_plugin" in sys.modules and not launched()
-
-
-def _uses_cuda() -> bool:
-    return has_gpu() and any("libcuda.so" in path for path in mapped_files(os.getpid()))
