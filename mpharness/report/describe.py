@@ -71,7 +71,7 @@ def caveat(tally: Tally, *, quote_refusals: bool = True) -> str:
     sentences = [f"A part of the run was refused: {message.rstrip('.')}." for message in tally.refusals[:5]]
     if sentences and not quote_refusals:
         sentences = ["A part of the run was refused."]
-    if tally.score.lost_cases:
+    if tally.score.lost_cases and not tally.comparison:  # A comparison says what no longer ran.
         sentences.append(
             "An expected failure ended the processes, and kept other cases from a result. "
             "Start the job with --np, which goes on in fresh processes, or --disable its cases."
@@ -85,7 +85,7 @@ def caveat(tally: Tally, *, quote_refusals: bool = True) -> str:
 
 
 def _why_nothing(tally: Tally) -> str:
-    if tally.score.cut_short:
+    if tally.score.lost_cases:
         return "a known failure ended the processes before any case had passed"
     if tally.empty:
         return "no case that ran had an element that could be wrong. Choose a count above 0"

@@ -28,8 +28,6 @@ class Score:
         self._unexpected: set[str] = set()
         self._passed = 0
         self._failed_as_expected = 0
-        self.cut_short = False
-        """Whether a known failure kept other cases from running, which a comparison allows."""
         self._failures: set[str] = set()
         self._noted = self._refused = False
         self._finished = self._interrupted = self._cut_off = False
@@ -40,7 +38,7 @@ class Score:
         self._ended_early: set[str] = set()
         """The kinds of the current run's known failures that can end its processes."""
         self.lost_cases = False
-        """Whether a known failure kept other cases from running, and so fails the run after all."""
+        """Whether a known failure kept other cases from running. Only a comparison allows that."""
 
     def excuse(self, finding: Finding) -> str | None:
         """Return why a finding of the current run is known, or `None` if it is not."""
@@ -103,11 +101,9 @@ class Score:
         """Count the known failures that ended processes after all, since others may hide behind them."""
         if not self._ended_early or self.known is None:
             return
-        if self.known.excuses_lost_cases:
-            self.cut_short = True
-        else:
+        self.lost_cases = True
+        if not self.known.excuses_lost_cases:
             self._failures |= self._ended_early
-            self.lost_cases = True
 
     def _end_run(self, *, whole: bool) -> None:
         if whole and (self._due or 0) > 0:
@@ -174,7 +170,7 @@ class Score:
             return "interrupted"
         if self._refused:
             return "refused"
-        checked = self._passed > 0 or (self._failed_as_expected and not self.cut_short)
+        checked = self._passed > 0 or (self._failed_as_expected and not self.lost_cases)
         return "pass" if checked else "nothing-checked"
 
     @property

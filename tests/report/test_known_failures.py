@@ -110,6 +110,20 @@ def test_a_comparison_needs_a_passed_case_if_the_same_crash_ends_both_runs(tmp_p
     assert main(["compare", run, run]) == code
 
 
+def test_lost_cases_are_a_fault_under_a_list_and_not_in_a_comparison(tmp_path, capsys):
+    def output(*words):
+        main(list(words))
+        return " ".join(capsys.readouterr().out.split())
+
+    crash, passed = failing(CASE, kind="crash"), Cases(passed=(OTHER,))
+    listed = journal(tmp_path / "listed", ALLREDUCE, passed, *crash, planned=9)
+    some = journal(tmp_path / "some", passed, *crash, planned=9)
+    none = journal(tmp_path / "none", *crash, planned=9)
+    assert "An expected failure ended the processes" in output("report", listed)
+    assert "ended the processes" not in output("compare", some, some)
+    assert "ended the processes before any case had passed" in output("compare", none, none)
+
+
 def test_a_run_that_was_cut_off_does_not_pass_a_comparison(tmp_path):
     assert main(["compare", str(FIXTURE), str(FIXTURE)]) == 0
     assert main(["compare", str(FIXTURE), journal(tmp_path / "cut", Cases(passed=(CASE,)), end=())]) == 130
