@@ -70,7 +70,7 @@ class ReportSink:
             self._refusals.append(Refusal(message=error))
         with self._reporter as reporter:
             if finding := job_exit.finding:
-                if not finding.case and (not reporter.begun or (finding.kind in FATAL and not self._latest)):
+                if failed_at_start_up(finding, started=reporter.begun, has_run_cases=bool(self._latest)):
                     launch = launched()
                     finding = self.with_replay(finding, (launch and launch.processes) or 1, {})
                 self.add_fatal(finding)
@@ -83,6 +83,14 @@ class ReportSink:
         if error:
             warn(masked(error))
         return score.exit_code
+
+
+def failed_at_start_up(finding: Finding, *, started: bool, has_run_cases: bool) -> bool:
+    """Return whether the finding that ended some processes is a failure of their start-up.
+
+    Once they have `started` their run, only a hang or a crash is one, and only until a case has run.
+    """
+    return not finding.case and (not started or (finding.kind in FATAL and not has_run_cases))
 
 
 def ids_in(batch: Cases) -> list[str]:

@@ -11,9 +11,9 @@ from dataclasses import replace
 from mpharness.launch.choose import choose_launcher
 from mpharness.launch.environments import Environment
 from mpharness.launch.launcher_monitor import LauncherMonitor
-from mpharness.launch.report_sink import ReportSink, ids_in
+from mpharness.launch.report_sink import ReportSink, failed_at_start_up, ids_in
 from mpharness.spec.cases import Settings
-from mpharness.spec.findings import FATAL, Finding
+from mpharness.spec.findings import Finding
 from mpharness.spec.options import Options, Outputs
 from mpharness.spec.records import Cases, Record, Refusal, Start
 from mpharness.spec.set_aside import MOST_CAUSES, Resume
@@ -192,9 +192,7 @@ class Supervisor:
             finding = job_exit.finding
             if not finding:
                 return job_exit
-            if not finding.case and (
-                not counter.started or (finding.kind in FATAL and not counter.has_run_cases)
-            ):
+            if failed_at_start_up(finding, started=counter.started, has_run_cases=counter.has_run_cases):
                 finding = self._sink.with_replay(
                     finding, self._processes, environment.variables | dict(start_up)
                 )
