@@ -4,6 +4,7 @@ Each environment needs its own. So do the cases that are left after a crash, a h
 """
 
 import json
+import os
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
@@ -122,6 +123,7 @@ class Supervisor:
         chosen = choose_launcher(launcher, options.backend, options.library) if processes else None
         self._monitor = LauncherMonitor(chosen, processes or 1, options.timeout)
         self._processes, self._started = processes or 1, False
+        self._starts_mpi = chosen is None or chosen.mpi
         self._deferred = 0
         self._start_ups: dict[Settings, None] = {}
 
@@ -173,6 +175,7 @@ class Supervisor:
         """
         options = self._options
         goes_further = not start_up and bool(options.soak or (options.leak_check and not outside_mps))
+        variables = environment.variables | dict(start_up)
         counter = CaseCounter(options.timeout, shrinks=not options.selection.cases, goes_further=goes_further)
 
         def add(record: Record) -> None:
@@ -188,14 +191,16 @@ class Supervisor:
         while not self._monitor.signal:
             part = json.dumps([index, outside_mps, counter.resume, start_up])
             words = [sys.executable, "-m", "mpharness", *self._argv, "--supervised", part]
-            job_exit = self._monitor.run(words, environment.variables | dict(start_up), add)
+            job_exit = self._monitor.run(words, variables, add)
             finding = job_exit.finding
             if not finding:
                 return job_exit
             if failed_at_start_up(finding, started=counter.started, has_run_cases=counter.has_run_cases):
-                finding = self._sink.with_replay(
-                    finding, self._processes, environment.variables | dict(start_up)
-                )
+                finding = self._sink.with_replay(finding, self._processes, variables)
+                if finding.kind == "crash" and self._starts_mpi and not counter.started:
+                    from mpharness.launch.mpich_settings import with_unknown_value
+
+                    finding = with_unknown_value(finding, os.environ | variables)
             # What follows the last case, such as shrinking or a soak, may name one that has its result.
             has_result = counter.all_reported or self._sink.just_reported(finding.case)
             lost_case = None if has_result else finding.case

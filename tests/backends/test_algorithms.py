@@ -83,6 +83,25 @@ def test_a_setting_that_the_library_would_ignore_is_refused(library, setting, ad
     assert advice in job.output
 
 
+def test_a_value_that_keeps_mpich_from_starting_is_named_with_the_nearest():
+    name, right = "MPIR_CVAR_ALLREDUCE_INTRA_ALGORITHM", "MPIR_CVAR_BCAST_INTRA_ALGORITHM=binomial"
+    settings = ("--env", right, "--env", f"{name}=recursve_doubling,recursive_doubling")
+    job = harness("--np", 2, *settings, "--case", "allreduce-sum-int32-3-inplace", processes=None)
+    (crash,) = job.report["findings"]
+    assert f"{name} has the unknown value 'recursve_doubling'" in crash["message"], job.output
+    assert "Did you mean recursive_doubling? Choose from: auto, " in " ".join(job.output.split())
+    assert job.report["counts"]["passed"] == 1
+
+
+@pytest.mark.parametrize(("library", "value"), [("default", "recursive_doubling"), ("openmpi", "misspelt")])
+def test_another_crash_at_start_up_is_not_blamed_on_a_setting_of_mpich(library, value):
+    env = {"FAULT": "aborts", "MPIR_CVAR_ALLREDUCE_INTRA_ALGORITHM": value}
+    backend = ("--backend", "tests.report.faulty:Faulty")
+    job = harness("--np", 2, *backend, "--count", "7", processes=None, under=library, env=env)
+    assert job.code == 3, job.output
+    assert "unknown value" not in job.output
+
+
 def test_a_lost_case_sets_aside_its_own_algorithm_and_no_other():
     class Entry:
         def __init__(self, elements, algorithm):

@@ -61,7 +61,8 @@ class ControlVariable:
 def control_variables() -> dict[str, ControlVariable]:
     """Return the variables by their names. A library with no working tool interface has none."""
     start, number = c_function("MPI_T_init_thread"), c_int()
-    if start is None or start(MPI.Query_thread(), byref(c_int())):
+    level = MPI.Query_thread() if MPI.Is_initialized() else MPI.THREAD_SINGLE
+    if start is None or start(level, byref(c_int())):
         return {}
     c_function("MPI_T_cvar_get_num")(byref(number))
     return {variable.name: variable for variable in map(_variable, range(number.value)) if variable}

@@ -20,7 +20,7 @@ from mpharness.backends.mpi.algorithms.common import (
     varied,
     with_parameters,
 )
-from mpharness.backends.mpi.variables import ControlVariable
+from mpharness.backends.mpi.variables import ControlVariable, control_variables
 from mpharness.spec.cases import Case, Settings
 from mpharness.spec.errors import LibraryError
 from mpharness.spec.ops import OPS
@@ -65,6 +65,17 @@ def _named_values(description: str) -> dict[str, int]:
     return {name: number for number, name in enumerate(names)}
 
 
+def _values_of(variable: ControlVariable) -> dict[str, int]:
+    enumerated = variable.name.endswith("_ALGORITHM") or variable.name in (_FALLBACK, _DEVICE)
+    return _named_values(variable.description) if enumerated else {}
+
+
+def listed_values() -> dict[str, list[str]]:
+    """Return the values of each variable that lists them. MPI need not have started."""
+    values = {name: list(_values_of(variable)) for name, variable in control_variables().items()}
+    return {name: choices for name, choices in values.items() if choices}
+
+
 def _read_at_start(name: str) -> bool:
     return name in (_CLIQUES, _BY_BLOCK) or name.endswith("TREE_TYPE")
 
@@ -87,8 +98,7 @@ class MpichTuner(MpiTuner):
         self._declined = ""
 
     def _choices_of(self, variable: ControlVariable) -> dict[str, int]:
-        enumerated = variable.name.endswith("_ALGORITHM") or variable.name in (_FALLBACK, _DEVICE)
-        return _named_values(variable.description) if enumerated else {}
+        return _values_of(variable)
 
     def _listed(self) -> Iterator[Algorithm]:
         on_nodes: list[Algorithm] = []
