@@ -7,6 +7,8 @@ from mpharness.spec.cases import Case
 from mpharness.spec.records import Cases
 from mpharness.spec.set_aside import Resume, remaining
 from tests.jobs import harness
+from tests.matrix.algorithms import broken_by
+from tests.matrix.bugs import KNOWN_BUGS
 
 FEW = ("--suite", "algorithms", "--count", "25", "-d", "int32")
 
@@ -55,6 +57,14 @@ def test_the_embedded_mpichs_algorithms_that_abort_on_one_rank_are_skipped(tmp_p
     assert job.code == 0, job.output
     skipped = under(found, "abort a persistent reduction on one rank")
     assert "MPIR_CVAR_IREDUCE_INTRA_ALGORITHM=tsp_tree" in skipped & under(found, "passed")
+
+
+def test_a_case_of_layouts_is_skipped_on_the_embedded_mpich_only_for_a_listed_bug(tmp_path):
+    _, found = outcomes(tmp_path, "--suite", "layouts", processes=3)
+    skipped = {case for why, ids in found.items() if "a known bug of MPICH 5.0.2" in why for case in ids}
+    bugs = [bug for bug in KNOWN_BUGS if "MPICH 5.0.2" in bug.versions and "Skipped" in bug.found_as]
+    assert skipped
+    assert skipped == {case for bug in bugs for case in broken_by(bug, skipped, 3)}
 
 
 @pytest.mark.slow

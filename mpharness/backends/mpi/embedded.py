@@ -2,6 +2,9 @@
 
 Installations check themselves against that library, so its plain run must pass. docs/known-bugs.md
 describes each bug, and `--case` still runs a case that shows it.
+
+`spec.known_bugs` cannot serve here. Its patterns name what a bug may explain, which takes in calls that are
+right, and it lists only those algorithms for which a program shows the bug.
 """
 
 import re
