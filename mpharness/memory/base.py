@@ -17,7 +17,7 @@ A `gap` is all of a buffer that a layout spreads out, with its guards, once its 
 """
 
 
-class Region(NamedTuple):
+class Region(Struct, frozen=True, eq=False):
     """One allocation. It is freed when the last reference to it goes."""
 
     address: int

@@ -12,7 +12,7 @@ import numpy as np
 from cupy.cuda import runtime
 
 from mpharness.memory.base import CheckResults, Memory, Region, Span
-from mpharness.oracle.tiles import MASK, Bits, Bytes, Pattern, tile_start
+from mpharness.oracle.tiles import MASK, Bits, Bytes, Pattern
 from mpharness.spec.evidence import BINS, TILE, Evidence
 
 _THREADS = 256
@@ -20,7 +20,8 @@ _BLOCK_BYTES = 32 << 10
 _MAX_SPANS = 20
 _PORTABLE_AND_MAPPED = 3  # cudaHostRegisterPortable | cudaHostRegisterMapped
 
-_SPAN = struct.Struct("QQQQQQQIBBBB")
+_SPAN = struct.Struct("QQQ24sQI4s")
+"""Its two strings are the parts that depend on the pattern alone, which `_Uploaded` holds ready."""
 _LAUNCH = struct.Struct("QQQQ")
 _EVIDENCE = np.dtype(
     [(name, "u8") for name in ("wrong", "digest", "first_inverted", "last", "bits", "lock")]
@@ -84,14 +85,20 @@ class _PinnedPages:
 
 
 class _Uploaded(NamedTuple):
-    """The addresses of a pattern's arrays on the GPU, with 0 for those that it lacks."""
+    """A pattern on the GPU, as the fields of the kernels' `Span` that describe it."""
 
     row: int
-    slack: int = 0
-    entries: int = 0
-    table: int = 0
-    alternatives: int = 0
-    """How many ranges an entry of the table has."""
+    arrays: bytes
+    """The addresses of its slack and of its alternatives' two arrays, with 0 for those that it lacks."""
+    form: bytes
+    """Its width, whether it is floating and tiled, and how many ranges an entry of its table has."""
+
+    @classmethod
+    def of(cls, pattern: Pattern, row: int, slack: int = 0, entries: int = 0, table: int = 0) -> "_Uploaded":
+        """Return the fields for a pattern whose arrays are at these addresses."""
+        ranges = pattern.alternatives.table.shape[1] if table and pattern.alternatives else 0
+        form = bytes((pattern.width, pattern.floating, pattern.tiled, ranges))
+        return cls(row, struct.pack("QQQ", slack, entries, table), form)
 
 
 class GpuMemory(Memory):
@@ -207,43 +214,22 @@ class GpuMemory(Memory):
     def _start(self, kernel: Any, spans: Sequence[Span], mark: int, evidence: int) -> None:
         launch, rows, pack = self._launch_bytes, self._rows, _SPAN.pack_into
         _LAUNCH.pack_into(launch, 0, mark and self._marker, mark, evidence, len(spans))
-        at, blocks = _LAUNCH.size, 0
+        at, step, blocks = _LAUNCH.size, _SPAN.size, 0
         for span in spans:
             size, pattern, key = span.size, span.pattern, span.key
-            row, slack, entries, table, alternatives = rows.get(pattern) or self._upload(pattern)
+            row, arrays, form = rows.get(pattern) or self._upload(pattern)
             if pattern.sliding:
-                row += tile_start(pattern, key, 0)
-            pack(
-                launch,
-                at,
-                span.region.address + span.start,
-                size,
-                row,
-                slack,
-                entries,
-                table,
-                key,
-                blocks,
-                pattern.width,
-                pattern.floating,
-                pattern.tiled,
-                alternatives,
-            )
-            at += _SPAN.size
+                row += key
+            pack(launch, at, span.region.address + span.start, size, row, arrays, key, blocks, form)
+            at += step
             blocks += -(-size // _BLOCK_BYTES)
         kernel((blocks,), (_THREADS,), (self._launch,), stream=self.stream)
 
     def _upload(self, pattern: Pattern) -> _Uploaded:
         if isinstance(pattern.row, cupy.ndarray):  # A kernel's input, which was made on this stream.
-            return _Uploaded(pattern.row.data.ptr)
-        uploaded = _Uploaded(self._copy(pattern.row))
-        if pattern.slack is not None:
-            uploaded = uploaded._replace(slack=self._copy(pattern.slack))
-        if pattern.alternatives:
-            entries, table = pattern.alternatives
-            uploaded = uploaded._replace(
-                entries=self._copy(entries), table=self._copy(table), alternatives=table.shape[1]
-            )
+            return _Uploaded.of(pattern, pattern.row.data.ptr)
+        arrays = (pattern.row, pattern.slack, *(pattern.alternatives or ()))
+        uploaded = _Uploaded.of(pattern, *(0 if array is None else self._copy(array) for array in arrays))
         self._copies.synchronize()
         self._rows[pattern] = uploaded
         return uploaded

@@ -166,7 +166,7 @@ class HostMemory(Memory):
         size, pattern, key = span.size, span.pattern, span.key
         actual = span.region.array[span.start : span.start + size]
         if pattern.sliding:
-            return _text(pattern).startswith(actual, tile_start(pattern, key, 0))
+            return _text(pattern).startswith(actual, key)
         if size <= TILE or not pattern.tiled:
             source = tile_start(pattern, key, 0)
             return pattern.row[source : source + size].tobytes().startswith(actual)
@@ -200,7 +200,7 @@ class HostMemory(Memory):
                 self._checking()
 
     def _check_equal(self, span: Span) -> None:
-        origin = tile_start(span.pattern, span.key, 0) if span.pattern.sliding else 0
+        origin = span.key if span.pattern.sliding else 0
         for done, actual, positions in self._pieces(span):
             due = self._due.load(span.pattern.row, span.key, positions, origin + done, len(actual))
             if not self._due.starts_with(actual):

@@ -124,11 +124,12 @@ def _sliding(guard: Pattern) -> Pattern:
 def guard_spans(
     region: Region, start: int, end: int, guard: Pattern, key: int, block: int, rank: int, name: str
 ) -> tuple[Span, Span]:
-    """Return the guards on both sides of a buffer. Their keys are those of `block` and of the next block."""
+    """Return the guards on both sides of a buffer. The key of `block` picks their stretches of the row."""
     sliding, before, after = _sliding(guard), GUARD + start % _ALIGNMENT, GUARD + -end % _ALIGNMENT
+    first = block_key(key, block, rank) >> 52 << 4
     return (
-        Span(region, start - before, before, sliding, block_key(key, block, rank), "before", name),
-        Span(region, end, after, sliding, block_key(key, block + 1, rank), "after", name),
+        Span(region, start - before, before, sliding, first, "before", name),
+        Span(region, end, after, sliding, (first + ROW // 4) % ROW, "after", name),
     )
 
 

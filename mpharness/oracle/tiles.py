@@ -66,7 +66,7 @@ class Pattern:
     tiled: bool = True
     """If it is not tiled, the row is read in order."""
     sliding: bool = False
-    """Whether the key decides at which of its first `ROW` bytes a row that is read in order starts."""
+    """Whether a row that is read in order starts at the byte that the key gives: a multiple of 16."""
     alternatives: Alternatives | None = None
     """An element outside its range is still right if these allow it. Only a pattern with slack has them."""
     mask: Bytes | None = None
@@ -133,7 +133,7 @@ def rotation(key: int, width: int = 1) -> int:
 def tile_start(pattern: Pattern, key: int, tile: int) -> int:
     """Return the byte of the pattern's row at which this tile of a stretch starts."""
     if pattern.sliding:
-        return (key >> 52 << 4) + tile * TILE
+        return key + tile * TILE
     if not pattern.tiled:
         return tile * TILE
     return rotation(key, pattern.width) + position(scramble(tile) if tile else _FIRST_TILE, key) * TILE

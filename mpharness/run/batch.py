@@ -8,6 +8,8 @@ from dataclasses import replace
 from itertools import groupby
 from typing import Literal, NamedTuple
 
+from msgspec import Struct, structs
+
 from mpharness.memory.layout import footprint
 from mpharness.run.agreement import WHOLE_BATCH, Observations, different_bits, merge
 from mpharness.run.context import CaseContext
@@ -43,7 +45,7 @@ class Item(NamedTuple):
     """If the plan leaves the case out, this is the reason."""
 
 
-class CaseOutcome(NamedTuple):
+class CaseOutcome(Struct, frozen=True):
     """How one case went, on all ranks."""
 
     case: Case
@@ -271,9 +273,9 @@ def _conclude(harness: Harness, results: list[CaseOutcome], observed: Observatio
 
     for position, result in enumerate(results):
         if position in observed.declined:
-            results[position] = result._replace(status="skipped", reason=observed.declined[position])
+            results[position] = structs.replace(result, status="skipped", reason=observed.declined[position])
         elif result.status == "passed" and position not in observed.with_output:
-            results[position] = result._replace(empty=True)
+            results[position] = structs.replace(result, empty=True)
 
     unexplained = []
     for (position, _, _), finding in observed.findings.items():
@@ -289,7 +291,7 @@ def with_finding(harness: Harness, result: CaseOutcome, finding: Finding) -> Cas
     status = "failed" if harness.options.strict or not finding.note else result.status
     finding = _of_case(harness, finding, result.id, result.seed)
     reason = "" if status == "failed" else result.reason
-    return result._replace(status=status, reason=reason, findings=(*result.findings, finding))
+    return structs.replace(result, status=status, reason=reason, findings=(*result.findings, finding))
 
 
 def _of_case(harness: Harness, finding: Finding, case_id: str, seed: int) -> Finding:

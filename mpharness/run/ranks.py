@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from msgspec import Struct
+
 from mpharness.memory.base import Memory, Region
 from mpharness.spec.errors import UsageError
 
@@ -59,7 +61,7 @@ class Member(NamedTuple):
     """What the backend returned for it."""
 
 
-class Communicator(NamedTuple):
+class Communicator(Struct, frozen=True):
     """A communicator of the library under test, as one process sees it."""
 
     name: str

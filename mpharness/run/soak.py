@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 
+from msgspec import structs
+
 from mpharness.run.batch import Batch, CaseOutcome, Item, will_run
 from mpharness.run.harness import Harness
 from mpharness.run.plan import RunPlan
@@ -119,7 +121,7 @@ class Soak:
         """The seed brings back a failure that follows from the data, and the soak one that takes time."""
         soak = f" --soak {self._harness.options.soak:g} -x"
         findings = tuple(replace(finding, replay=f"{finding.replay}{soak}") for finding in result.findings)
-        return result._replace(findings=findings)
+        return structs.replace(result, findings=findings)
 
     def _tables(self) -> Iterator[Table]:
         seconds = round(time.monotonic() - self._began, 1)

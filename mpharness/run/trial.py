@@ -16,7 +16,7 @@ from mpharness.oracle.tiles import MASK
 from mpharness.run.context import CaseContext
 from mpharness.run.derived import derived_communicator
 from mpharness.run.pending import Checked
-from mpharness.run.ranks import ARENA_START, Communicator, Member
+from mpharness.run.ranks import ARENA_START, Communicator, LocalRank, Member
 from mpharness.spec.cases import Case
 from mpharness.spec.collectives import COLLECTIVES
 from mpharness.spec.errors import LibraryError, Unsupported
@@ -75,7 +75,7 @@ class Trial:
             for slot, member in enumerate(comm.members)
         ]
         """It has a list for each member, with a layout for each call."""
-        self._expected: list[tuple[list[Span], list[Checked]]] = []
+        self._expected: list[tuple[LocalRank, list[Span], list[Checked]]] = []
 
     def run(self, iteration: int = 0) -> None:
         """Fill, issue and check."""
@@ -92,7 +92,8 @@ class Trial:
         keys = [self._key(number, f"{iteration}{label}") for number in range(len(self.calls))]
 
         self._expected = []
-        for member, layouts in zip(comm.members, self.layouts, strict=True):
+        for slot, member in enumerate(comm.members):
+            local, layouts = member.local_rank, self.layouts[slot]
             fills, checks, checked = [], [], []
             for number, call in enumerate(self.calls):
                 layout, palette, key = layouts[number], self._palettes[number], keys[number]
@@ -129,8 +130,8 @@ class Trial:
                         each,
                     )
                 )
-            member.local_rank.memory.fill(fills, 2 * context.serial)
-            self._expected.append((checks, checked))
+            local.memory.fill(fills, 2 * context.serial)
+            self._expected.append((local, checks, checked))
         for arranged in self._arranged.values():
             for buffer in arranged.spread:
                 buffer.spread()
@@ -196,7 +197,7 @@ class Trial:
 
     def overwrite_inputs(self) -> None:
         """Write other values over the inputs that are no outputs, and expect those from now on."""
-        for member, (checks, checked) in zip(self.comm.members, self._expected, strict=True):
+        for local, checks, checked in self._expected:
             checks.clear()
             for call in checked:
                 call.spans[:] = [
@@ -204,7 +205,7 @@ class Trial:
                     for span in call.spans
                 ]
                 checks += call.spans
-            member.local_rank.memory.fill([span for span in checks if span.role == "input"])
+            local.memory.fill([span for span in checks if span.role == "input"])
 
     def check(self) -> None:
         """Compare the buffers with what the last `fill` led to expect."""
@@ -214,9 +215,9 @@ class Trial:
         for arranged in self._arranged.values():
             for buffer in arranged.spread:
                 buffer.pack()
-        for member, (checks, checked) in zip(self.comm.members, self._expected, strict=True):
-            context.pending.expect(member.local_rank, context.position, checked)
-            member.local_rank.memory.check(checks, 2 * context.serial + 1)
+        for local, checks, checked in self._expected:
+            context.pending.expect(local, context.position, checked)
+            local.memory.check(checks, 2 * context.serial + 1)
 
     def _key(self, number: int, iteration: str) -> int:
         """Return what decides where a call's tiles come from in the palette."""

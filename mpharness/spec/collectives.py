@@ -1,6 +1,7 @@
 """Collectives as data: for one rank, what fills its input and what its output must hold."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
@@ -94,7 +95,8 @@ class Participant(NamedTuple):
         return self.part(self.group[0], self.peers[0]), self.part(self.peers[0], self.group[0])
 
 
-class Collective(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Collective:
     """All that the harness knows about one collective. Code asks these fields, and never tests the name."""
 
     name: str

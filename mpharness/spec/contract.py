@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from math import lcm
 
 from mpharness.spec.arithmetic import Arithmetic
@@ -119,7 +120,7 @@ class Contract:
             return False
         return op not in self.float_only or DTYPES[dtype].kind == "float"
 
-    @property
+    @cached_property
     def has_limits(self) -> bool:
         """Whether it limits where buffers lie, or how large they are."""
         return self.alignment > 1 or self.multiple_of > 1 or self.most_bytes is not None

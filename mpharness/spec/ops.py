@@ -3,8 +3,9 @@
 `Case.op` and `Call.op` hold an op's name, and `OPS[name]` is its record.
 """
 
+from dataclasses import dataclass
 from math import inf
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from mpharness.spec.dtypes import DType, NumberKind
 from mpharness.spec.errors import look_up
@@ -13,7 +14,8 @@ INTEGERS: tuple[NumberKind, ...] = ("signed", "unsigned")
 _REAL: tuple[NumberKind, ...] = (*INTEGERS, "float", "extended")
 
 
-class Op(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Op:
     """A reduction op: how it combines values, and which dtypes it takes."""
 
     name: str

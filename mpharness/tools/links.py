@@ -6,6 +6,7 @@ from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
+from msgspec import structs
 from numpy.typing import NDArray
 
 from mpharness.run.batch import Batch, Item, run_batch
@@ -100,7 +101,7 @@ class _Survey:
             received = harness.world.combine(self._received(batch, speed), _merge)
             if harness.world.process == 0:
                 self._keep(case, received)
-        return batch._replace(results=[result._replace(findings=errors)])
+        return batch._replace(results=[structs.replace(result, findings=errors)])
 
     def slow_rounds(self) -> set[int]:
         """Return the numbers of the rounds that have a slow link."""

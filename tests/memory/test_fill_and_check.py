@@ -205,14 +205,14 @@ def test_an_element_in_any_of_its_ranges_is_right(
 
 @pytest.mark.parametrize("kind", KINDS)
 @settings(max_examples=30)
-@given(size=st.integers(4096, 4351), start=st.integers(0, 255), key=keys)
+@given(size=st.integers(4096, 4351), start=st.integers(0, 255), key=st.sampled_from(range(0, ROW, 16)))
 def test_the_key_decides_where_a_sliding_row_starts(kind, size, start, key):
     memory, region = place(kind)
     row = random_row(np.random.default_rng(0), 1, ROW + 4352)
     span = Span(region, start, size, Pattern(row, tiled=False, sliding=True), key)
     memory.fill([span])
     filled = read(memory, region, start + size)[start:]
-    assert row.tobytes().index(filled.tobytes()) == key // 2**52 * 16
+    assert row.tobytes().index(filled.tobytes()) == key
     assert not results_of(memory, [span]).wrong
 
     write(region, start + size - 1, ~filled[-1:])

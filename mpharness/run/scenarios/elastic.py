@@ -4,6 +4,8 @@ import time
 from collections.abc import Sequence
 from typing import Any, Protocol, cast
 
+from msgspec import structs
+
 from mpharness.run.context import CaseContext
 from mpharness.run.ranks import Communicator, communicator_of
 from mpharness.run.trial import Trial
@@ -74,7 +76,7 @@ def shrunk_after_abort(context: CaseContext) -> Communicator:
 
 def _use(context: CaseContext, comm: Communicator) -> Trial:
     """Make and check the case's own call, which connects the ranks, and wait until all have finished it."""
-    trial = Trial(context, comm._replace(name=f"{comm.name}, at first"), (context.case,))
+    trial = Trial(context, structs.replace(comm, name=f"{comm.name}, at first"), (context.case,))
     trial.run()
     context.harness.drain()
     context.harness.barrier()

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 
+from msgspec import structs
+
 from mpharness.backends.base import Place
 from mpharness.run.context import CaseContext
 from mpharness.run.scenarios.communicators import Workload, first_of_all
@@ -150,7 +152,7 @@ class TwoStreams(Issuer):
     def __init__(self, context: CaseContext, workloads: Sequence[Workload], variant: str) -> None:
         *others, last = workloads
         # Another name gives the late calls data of their own.
-        renamed = last.comm._replace(name=f"{last.comm.name or 'first'}, on a second stream")
+        renamed = structs.replace(last.comm, name=f"{last.comm.name or 'first'}, on a second stream")
         early, late = last._replace(calls=last.calls[:1]), last._replace(comm=renamed, calls=last.calls[1:])
         super().__init__(context, [each for each in (*others, early, late) if each.calls], variant)
         *self._early, self._late = self.trials
