@@ -65,7 +65,7 @@ def answers(recipe: Recipe, start: int, stop: int, among: range | None = None) -
     If the recipe is profiled, those of the usual answer follow. A sum's usual answer is rounded to nearest.
     With `among`, only those ranks' inputs are reduced.
     """
-    ranks = np.array(among or range(recipe.size))
+    ranks = np.arange(among.start, among.stop, among.step) if among else np.arange(recipe.size)
     weights, most, step = scalars(recipe, ranks), right_ranges(recipe), max(CELLS // len(ranks), 1)
     whole, recipe = recipe, recipe._replace(size=len(ranks))
     found = np.empty((stop - start, fields(recipe)), UNSIGNED[recipe.dtype.width])
