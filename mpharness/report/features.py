@@ -149,6 +149,10 @@ class CallRegion:
                 cases &= self._passed.with_values(axis, values)
         return cases
 
+    def passes_between(self, other: "CallRegion") -> int:
+        """Return the passed cases that lie in neither region, but in the smallest box around both."""
+        return (self | other).passes & ~self.passes & ~other.passes
+
     @property
     def passes_of_its_sizes(self) -> int:
         """The passed cases of its collectives whose counts lie within it."""
@@ -190,6 +194,11 @@ class CallRegion:
             *(each.axis for each in self.rule if each.axis in ("op", "dtype", "kind", "width")),
         }
         return all(features[axis] in self.values[axis] for axis in axes)
+
+    def reaches(self, other: "CallRegion") -> bool:
+        """Return whether another region shares a collective, and an op or a dtype if the rule names those."""
+        axes = {"collective", *(each.axis for each in self.rule if each.axis in ("op", "dtype"))}
+        return not any(self.values[axis].isdisjoint(other.values[axis]) for axis in axes)
 
     def phrases(self) -> list[str]:
         """Return phrases such as "only avg", each true of every call and each narrowing the search."""

@@ -2,98 +2,34 @@
 
 One bug has many symptoms, and two bugs may have the same. So failures begin in small clusters, each with one
 collective and one symptom, and two clusters join unless the run gives a reason to keep them apart.
+
+Each join widens a cluster, which then seems nearer to all others. So the surest joins are made first.
 """
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import chain
+from functools import partial
 
-from mpharness.report.causes import NO_DIAGNOSIS, Cause, SymptomKey, symptom_of
+from mpharness.report.causes import Cause, SymptomKey, symptom_of
+from mpharness.report.clusters import (
+    STRAY,
+    WRONG_DATA,
+    Charged,
+    Cluster,
+    adjacent,
+    alike,
+    apart,
+    distance,
+    family_of,
+)
 from mpharness.report.features import CallRegion, Passed
 from mpharness.spec.cases import Case
 from mpharness.spec.findings import FATAL, Finding
 from mpharness.spec.programs import RACES
 from mpharness.spec.suspects import alone, case_named, suspects
 
-_WRONG_DATA = ("wrong-value", "overrun", "input-changed", "ranks-disagree")
-_STRAY = ("overrun", "input-changed")
-_ERRATIC = 4
-"""It takes so many different stray writes to make a cluster erratic."""
-_RELIABLE = 0.5
-"""A cluster is reliable if at least this share of the cases that are like its own have failed."""
-_COMMON = 0.1
-"""A symptom is common if it is at least this share of the commonest. Rarer ones may be chance."""
-_SPORADIC = 0.1
-_CHANCE = 1e-3
 _MOST_CAUSES = 60
 """A cluster is compared with no more than so many others, the largest ones."""
-
-_Charged = tuple[Finding, Case]
-"""A finding, with the call that it is charged to."""
-
-
-@dataclass
-class _Cluster:
-    """Failures that are taken to have one cause."""
-
-    findings: list[Finding]
-    symptoms: Counter[SymptomKey]
-    cases: set[str | None]
-    region: CallRegion
-
-    @property
-    def family(self) -> str:
-        return _family(self.findings[0])
-
-    @property
-    def kinds(self) -> set[str]:
-        """The kinds of finding that are common in it."""
-        return {kind for kind, _ in self._common_symptoms()}
-
-    @property
-    def diagnoses(self) -> set[SymptomKey]:
-        """Its common symptoms, less the unexplained wrong values that any bug may give."""
-        common = self._common_symptoms()
-        return {(kind, cause) for kind, cause in common if cause not in NO_DIAGNOSIS} or common
-
-    def _common_symptoms(self) -> set[SymptomKey]:
-        least = _COMMON * max(self.symptoms.values())
-        return {symptom for symptom, number in self.symptoms.items() if number >= least}
-
-    @property
-    def reliable(self) -> bool:
-        """Whether it has three cases or more, and most cases like them have failed."""
-        return len(self.cases) > 2 and self.region.failure_rate >= _RELIABLE
-
-    @property
-    def stray_writes(self) -> list[SymptomKey]:
-        """Its symptoms in which memory outside an output was written."""
-        return [symptom for symptom in self.symptoms if symptom[0] in _STRAY]
-
-    @property
-    def erratic(self) -> bool:
-        """Whether it writes in all sorts of places, as a call does that runs on after it has ended."""
-        stray = self.stray_writes
-        return len(stray) >= _ERRATIC and {kind for kind, _ in stray} == set(_STRAY)
-
-    def may_cause(self, symptom: SymptomKey) -> bool:
-        """Return whether its stray writes could give another call this symptom."""
-        kind, cause = symptom
-        if self.erratic:
-            return kind in _WRONG_DATA
-        return kind in _STRAY or (kind == "wrong-value" and cause in NO_DIAGNOSIS)
-
-    def absorb(self, other: "_Cluster") -> None:
-        self.findings += other.findings
-        self.symptoms += other.symptoms
-        self.cases |= other.cases
-        self.region |= other.region
-
-
-def _family(finding: Finding) -> str:
-    """Return what findings must share to have one cause. A hang or a crash must never hide among others."""
-    return "wrong data" if finding.kind in _WRONG_DATA else finding.kind
 
 
 def causes_of(
@@ -104,14 +40,14 @@ def causes_of(
     Notes, whose cases have passed, and findings that name no call go by their symptom alone. But the
     wrong values of a user's kernel are one cause, since their pattern changes with the data.
     """
-    charged: list[_Charged] = []
+    charged: list[Charged] = []
     vague: list[tuple[Finding, list[Case]]] = []
     by_symptom: dict[SymptomKey, list[Finding]] = {}
     for finding in findings:
         calls = _calls_of(finding, ranks)
         if finding.case and not (calls or finding.note) and finding.kind == "wrong-value":
             by_symptom.setdefault((finding.kind, ""), []).append(finding)
-        elif finding.note or not (calls or finding.kind in _STRAY):
+        elif finding.note or not (calls or finding.kind in STRAY):
             by_symptom.setdefault(symptom_of(finding), []).append(finding)
         elif len({call[:3] for call in calls}) == 1:
             charged.append((finding, calls[0]))
@@ -119,20 +55,19 @@ def causes_of(
             vague.append((finding, calls))
 
     clusters = _clusters(charged, passed()) if charged else []
+    found = {cluster: [finding for finding, _ in cluster.members] for cluster in clusters}
     source = _stray_writer(clusters)
     for finding, calls in vague:
         if home := _home_of(finding, calls, clusters):
-            home.findings.append(finding)
+            found[home].append(finding)
         elif source and source.may_cause(symptom_of(finding)):
-            source.findings.append(finding)
+            found[source].append(finding)
         else:
             by_symptom.setdefault(symptom_of(finding), []).append(finding)
 
-    groups: list[tuple[list[Finding], CallRegion | None]] = [
-        (each.findings, each.region) for each in clusters
-    ]
-    for alike in by_symptom.values():
-        groups.append((alike, _region_of_cases(alike, passed) if len(alike) > 1 else None))
+    groups: list[tuple[list[Finding], CallRegion | None]] = [(found[each], each.region) for each in clusters]
+    for same in by_symptom.values():
+        groups.append((same, _region_of_cases(same, passed) if len(same) > 1 else None))
     order = {id(finding): place for place, finding in enumerate(findings)}
     causes, unplaced = [], left_out.copy()
     for members, region in groups:
@@ -152,25 +87,41 @@ def _region_of_cases(findings: Iterable[Finding], passed: Callable[[], Passed]) 
     return CallRegion(passed(), filter(None, cases)) if all(cases) else None
 
 
-def _home_of(finding: Finding, calls: Sequence[Case], clusters: Iterable[_Cluster]) -> _Cluster | None:
+def _home_of(finding: Finding, calls: Sequence[Case], clusters: Iterable[Cluster]) -> Cluster | None:
     """Return the cluster that would explain the failure of one of these calls, best with the same symptom."""
     homes = [
-        each for each in clusters if each.family == _family(finding) and any(map(each.region.meets, calls))
+        each for each in clusters if each.family == family_of(finding) and any(map(each.region.meets, calls))
     ]
     return min(homes, key=lambda each: symptom_of(finding) not in each.symptoms, default=None)
 
 
-def _clusters(charged: Iterable[_Charged], passed: Passed) -> list[_Cluster]:
+def _clusters(charged: Iterable[Charged], passed: Passed) -> list[Cluster]:
     """Join failures within each collective first, so that a stray symptom does not link two of them."""
-    by_collective: dict[str, list[_Charged]] = {}
+    by_collective: dict[str, list[Charged]] = {}
     for finding, call in charged:
         by_collective.setdefault(call.collective, []).append((finding, call))
-    within = (_joined(_first_clusters(members, passed)) for members in by_collective.values())
-    return _with_damage_joined(_joined(chain.from_iterable(within)))
+    within = [each for members in by_collective.values() for each in _within_collective(members, passed)]
+    return _with_damage_joined(_joined(within))
 
 
-def _with_damage_joined(clusters: list[_Cluster]) -> list[_Cluster]:
-    """Give a bug that writes outside its outputs the damage that other calls have suffered."""
+def _within_collective(charged: Sequence[Charged], passed: Passed) -> list[Cluster]:
+    """Make the sure joins in one collective: those of one diagnosis, and then those of neighbours.
+
+    If its calls write in all sorts of places, then they may show any symptom, and its wrong data is one.
+    """
+    wrong = [member for member in charged if family_of(member[0]) == WRONG_DATA]
+    if wrong and (whole := Cluster(wrong, passed)).erratic:
+        others = (member for member in charged if family_of(member[0]) != WRONG_DATA)
+        return [whole, *_joined(_first_clusters(others, passed))]
+    clusters = _joined(_first_clusters(charged, passed), only=alike)
+    return _joined(clusters, only=adjacent)
+
+
+def _with_damage_joined(clusters: list[Cluster]) -> list[Cluster]:
+    """Give a bug that writes outside its outputs the damage that other calls have suffered.
+
+    That is what its writes could cause, or a cluster that is itself hit in all sorts of places.
+    """
     source = _stray_writer(clusters)
     if source is None:
         return clusters
@@ -178,31 +129,27 @@ def _with_damage_joined(clusters: list[_Cluster]) -> list[_Cluster]:
     kept = [each for each in clusters if len(each.cases) >= len(source.cases)]
     # The sporadic ones go first, since they may show that the source is erratic.
     for cluster in sorted(smaller, key=lambda each: each.reliable):
-        if all(map(source.may_cause, cluster.diagnoses)) and (source.erratic or not cluster.reliable):
+        damage = cluster.erratic or all(map(source.may_cause, cluster.diagnoses))
+        if damage and (source.erratic or not cluster.reliable):
             source.absorb(cluster)
         else:
             kept.append(cluster)
     return kept
 
 
-def _stray_writer(clusters: Iterable[_Cluster]) -> _Cluster | None:
+def _stray_writer(clusters: Iterable[Cluster]) -> Cluster | None:
     """Return the first of these clusters in which memory outside an output was written."""
     return next((each for each in clusters if each.stray_writes), None)
 
 
-def _first_clusters(charged: Iterable[_Charged], passed: Passed) -> Iterator[_Cluster]:
-    alike: dict[SymptomKey, list[_Charged]] = {}
+def _first_clusters(charged: Iterable[Charged], passed: Passed) -> Iterator[Cluster]:
+    by_symptom: dict[SymptomKey, list[Charged]] = {}
     for finding, call in charged:
-        alike.setdefault(symptom_of(finding), []).append((finding, call))
-    for symptom, members in alike.items():
-        for part in _connected(members):
-            calls = {finding.case: call for finding, call in part}
-            findings = [finding for finding, _ in part]
-            region = CallRegion(passed, calls.values())
-            yield _Cluster(findings, Counter({symptom: len(findings)}), set(calls), region)
+        by_symptom.setdefault(symptom_of(finding), []).append((finding, call))
+    return (Cluster(part, passed) for members in by_symptom.values() for part in _connected(members))
 
 
-def _connected(members: Sequence[_Charged]) -> Iterable[list[_Charged]]:
+def _connected(members: Sequence[Charged]) -> Iterable[list[Charged]]:
     """Return the failures in parts, no two of which have an op or a dtype in common."""
     parts: list[set[str | None]] = []
     for pair in dict.fromkeys((call.op, call.dtype) for _, call in members):
@@ -211,14 +158,20 @@ def _connected(members: Sequence[_Charged]) -> Iterable[list[_Charged]]:
     return [[member for member in members if member[1].dtype in part] for part in parts]
 
 
-def _joined(clusters: Iterable[_Cluster]) -> list[_Cluster]:
-    """Join each cluster to the largest that it may belong to, until none can be joined."""
+def _joined(
+    clusters: Iterable[Cluster], only: Callable[[Cluster, Cluster], bool] | None = None
+) -> list[Cluster]:
+    """Join each cluster to the best larger one that it may belong to, until none can be joined.
+
+    With `only`, just those pairs are joined of which it is true.
+    """
     waiting = list(clusters)
     while True:
-        kept: list[_Cluster] = []
+        kept: list[Cluster] = []
         for cluster in sorted(waiting, key=lambda each: -each.region.failures):
-            homes = sorted(kept[:_MOST_CAUSES], key=lambda each: each.diagnoses.isdisjoint(cluster.diagnoses))
-            if home := next((each for each in homes if not _apart(each, cluster)), None):
+            homes = [each for each in kept[:_MOST_CAUSES] if only is None or only(each, cluster)]
+            homes.sort(key=partial(_remoteness, cluster))
+            if home := next((each for each in homes if not apart(each, cluster)), None):
                 home.absorb(cluster)
             else:
                 kept.append(cluster)
@@ -227,64 +180,6 @@ def _joined(clusters: Iterable[_Cluster]) -> list[_Cluster]:
         waiting = kept
 
 
-def _apart(large: _Cluster, small: _Cluster) -> bool:
-    """Return whether the run gives a reason to think that two clusters have different causes."""
-    if large.family != small.family:
-        return True
-    if large.diagnoses.isdisjoint(small.diagnoses):
-        return _unrelated(large, small) or _passes_lie_between(large, small)
-    return not _same_weakness(large.region, small.region) and _passes_lie_between(large, small)
-
-
-def _same_weakness(one: CallRegion, other: CallRegion) -> bool:
-    """Return whether different collectives fail only in special scenarios, and have one of them in common."""
-    special = "scenario" in one.limits & other.limits
-    shared = not one.values["scenario"].isdisjoint(other.values["scenario"])
-    return special and shared and one.values["collective"].isdisjoint(other.values["collective"])
-
-
-def _unrelated(large: _Cluster, small: _Cluster) -> bool:
-    """Return whether two clusters without a common symptom also differ in where they fail."""
-    both = large.region | small.region
-    disjoint = {
-        axis for axis, values in large.region.values.items() if values.isdisjoint(small.region.values[axis])
-    }
-    limits = both.limits
-    if "collective" in disjoint:
-        # They may still share a limit, as two collectives do that both mishandle strided tensors.
-        # Or no collective is spared, and the symptom follows from what each one does.
-        # A special scenario counts as a limit even in a run that had no other.
-        shared = limits - disjoint - {"count", "data"}
-        everywhere = "collective" not in limits and len(both.values["collective"]) > 3
-        one_scenario = len(both.values["scenario"]) == 1 and "" not in both.values["company"]
-        return not (shared or everywhere or one_scenario) and (
-            large.reliable or small.reliable or large.family != "wrong data"
-        )
-    diagnosed = all(cause not in NO_DIAGNOSIS for _, cause in large.diagnoses | small.diagnoses)
-    if not small.reliable or (not diagnosed and large.kinds == small.kinds):
-        return False
-    if "op" in disjoint & limits or ("dtype" in disjoint and limits & {"dtype", "kind", "width"}):
-        return True
-    narrower = small.region.limits - limits
-    one_pair = all(len(small.region.values[axis]) == 1 < len(both.values[axis]) for axis in ("op", "dtype"))
-    if narrower.isdisjoint({"op", "dtype"}) and not one_pair:
-        return False
-    return large.region.failure_rate < _SPORADIC or large.kinds.isdisjoint(small.kinds)
-
-
-def _passes_lie_between(large: _Cluster, small: _Cluster) -> bool:
-    """Return whether a single bug would also have failed many cases that passed."""
-    rates = [cluster.region.failure_rate for cluster in (large, small) if cluster.reliable]
-    if not rates:
-        return False
-    both = large.region | small.region
-    passes = both.passes & ~large.region.passes & ~small.region.passes
-    same_collective = not large.region.values["collective"].isdisjoint(small.region.values["collective"])
-    if not same_collective and "count" in large.region.limits & small.region.limits:
-        # One limit in bytes lies at another count in each collective.
-        passes &= large.region.passes_of_its_sizes | small.region.passes_of_its_sizes
-    between = both.size_of(passes)
-    if same_collective and len(rates) < 2:
-        # Within a collective, a few stray failures are more likely the edge of a bug than another one.
-        return between > large.region.failures
-    return between > small.region.failures / 4 and (1 - min(rates)) ** between < _CHANCE
+def _remoteness(cluster: Cluster, home: Cluster) -> tuple[bool, float]:
+    """Return a key by which homes with the cluster's diagnosis come first, and then the nearest."""
+    return not alike(home, cluster), distance(home, cluster)

@@ -7,6 +7,8 @@ from mpharness.spec.records import Cases
 from mpharness.spec.suspects import suspects
 from tests.report.runs import cases, finding, run_of, start
 
+PLACES = [("overrun", "before"), ("overrun", "after"), ("overrun", "unused"), ("input-changed", "input")]
+
 
 def shared(run):
     tally = Tally()
@@ -51,9 +53,9 @@ def test_failures_at_random_are_seldom_given_a_pattern():
     assert sum(bool(shared(run_of(everything, some.__contains__, rank_count=4))) for some in chosen) <= 2
 
 
-def causes(*bugs):
+def causes(*bugs, counts=(1, 7, 64)):
     """Each bug says which cases fail, and gives the fields of a case's finding."""
-    tally, everything = Tally(), list(cases(counts=(1, 7, 64)))
+    tally, everything = Tally(), list(cases(counts=counts))
     tally.add(start())
     for case in everything:
         for fails, fields in bugs:
@@ -154,8 +156,7 @@ def test_a_bug_of_every_collective_is_one_cause_though_its_symptoms_differ():
 
 
 def test_a_call_that_writes_all_over_is_charged_with_any_damage():
-    places = [("overrun", "before"), ("overrun", "after"), ("overrun", "unused"), ("input-changed", "input")]
-    writes = [(of("allreduce", "max"), {"kind": kind, "cause": cause}) for kind, cause in places]
+    writes = [(of("allreduce", "max"), {"kind": kind, "cause": cause}) for kind, cause in PLACES]
     late, damage = (of("allreduce"), {}), (of("broadcast", dtype="int8"), {"cause": "zeros"})
     assert len(causes(late, *writes, damage)) == 1
     assert len(causes(late, *writes[:2], damage)) == 2
@@ -172,3 +173,111 @@ def test_the_failures_of_a_run_of_one_special_scenario_are_one_cause():
         tally.add(finding(case, cause=cause))
     tally.add(Cases(passed=("broadcast-int8-9-outofplace-put",), failed=tuple(told)))
     assert len(tally.failures.causes) == 1
+
+
+def named(*ids):
+    return lambda case: case.id in ids
+
+
+def at_random(share, among=lambda case: True, seed=0):
+    return lambda case: among(case) and random.Random(f"{seed}{case.id}").random() < share
+
+
+def diagnoses(found):
+    return sorted(sorted(symptom.first.cause for symptom in cause.symptoms) for cause in found)
+
+
+SUMS = (of("allreduce", "sum", "int8"), {})
+RARE = named("allreduce-sum-float32-64-inplace")
+ELSEWHERE = named("allreduce-sum-float32-64-inplace", "allreduce-sum-float32-7-outofplace")
+
+
+@pytest.mark.parametrize(
+    ("fields", "number"),
+    [
+        ({"cause": "truncated"}, 2),
+        ({}, 1),
+        ({"cause": "unexplained values"}, 1),
+        ({"kind": "overrun", "cause": "past the end"}, 1),
+    ],
+)
+def test_a_few_failures_beyond_a_bug_are_another_only_if_their_values_have_a_new_diagnosis(fields, number):
+    assert len(causes(SUMS, (ELSEWHERE, fields))) == number
+
+
+def test_a_new_diagnosis_at_the_edge_of_a_wide_bug_is_part_of_it():
+    wide = (lambda c: c.collective == "allreduce" and c.elements > 1, {})
+    edge = (named("allreduce-max-int8-1-inplace"), {"cause": "zeros"})
+    assert len(causes(wide, edge, counts=range(1, 16))) == 1
+    assert len(causes(wide, edge, counts=range(1, 4))) == 2
+
+
+def test_stray_symptoms_do_not_add_up_to_a_bug_of_their_own():
+    def pair(offset):
+        return lambda c: of("allreduce", "max", "int8")(c) and (c.elements, c.offset) == (1, offset)
+
+    sporadic = (at_random(0.3, lambda c: c.collective == "allreduce" and c.op != "max", seed=1), {})
+    strays = (pair(0), {"cause": "zeros"}), (pair(1), {"cause": "shifted"})
+    assert len(causes(sporadic, *strays, counts=range(1, 9))) == 1
+
+
+def test_a_rare_symptom_joins_the_nearest_bug_and_not_the_largest():
+    sporadic = (at_random(0.3, of("reduce")), {"cause": "one flipped bit"})
+    found = causes(sporadic, SUMS, (RARE, {"cause": "unexplained values"}))
+    assert diagnoses(found) == [["never written", "unexplained values"], ["one flipped bit"]]
+
+
+def test_a_rare_symptom_does_not_link_two_bugs():
+    second = (lambda c: of("allreduce", "sum", "float32")(c) and c.offset, {"cause": "truncated"})
+    found = causes(SUMS, second, (RARE, {"cause": "unexplained values"}))
+    assert diagnoses(found) == [["never written"], ["truncated", "unexplained values"]]
+
+
+def test_a_sporadic_bug_of_all_collectives_is_not_drawn_into_a_reliable_one():
+    floats = of("allreduce", dtype="float32")
+    sporadic = at_random(0.06, lambda case: not floats(case))
+    found = causes((floats, {"cause": "imprecise"}), (sporadic, {"cause": "one flipped bit"}))
+    assert diagnoses(found) == [["imprecise"], ["one flipped bit"]]
+
+
+def test_the_scattered_failures_of_a_bug_are_gathered_before_a_neighbour_can_take_them():
+    scattered = named(
+        "allreduce-max-int8-7-inplace", "allreduce-sum-float32-7-inplace", "allreduce-avg-float16-1-inplace"
+    )
+    found = causes((of("allreduce", dtype="float32"), {}), (scattered, {"cause": "one flipped bit"}))
+    assert diagnoses(found) == [["never written"], ["one flipped bit"]]
+
+
+def test_unexplained_values_within_an_overrun_are_part_of_it():
+    overrun = (of("allreduce"), {"kind": "overrun", "cause": "past the end"})
+    assert len(causes(overrun, (of("allreduce", "max", "int8"), {"cause": "unexplained values"}))) == 1
+
+
+def test_a_stray_failure_with_the_diagnosis_of_a_small_bug_is_part_of_it():
+    assert len(causes(SUMS, (named("allreduce-max-float32-64-inplace"), {}))) == 1
+
+
+def test_the_wrong_data_of_an_erratic_collective_is_one_cause_but_its_hang_is_another():
+    writes = [(of("allreduce", "max", "float16"), {"kind": kind, "cause": cause}) for kind, cause in PLACES]
+    late, hang = (of("allreduce", "sum"), {}), (ELSEWHERE, {"kind": "hang"})
+    assert [cause.first.kind for cause in causes(late, *writes, hang)] == ["hang", "wrong-value"]
+    assert len(causes(late, *writes[:2], hang)) == 3
+
+
+def test_stray_writes_of_all_sorts_in_other_calls_are_damage_with_all_that_comes_with_them():
+    late = (of("allreduce"), {}), (of("allreduce", "max"), {"kind": "overrun", "cause": "after"})
+    hit = at_random(0.06, of("reduce"))
+    writes = [(hit, {"kind": kind, "cause": cause}) for kind, cause in PLACES]
+    assert len(causes(*late, *writes, (hit, {"cause": "shifted"}))) == 1
+    assert len(causes(*late, *writes[:2], (hit, {"cause": "shifted"}))) == 2
+
+
+def test_a_call_that_runs_on_is_one_cause_whatever_it_happens_to_damage():
+    damage = PLACES + [("wrong-value", cause) for cause in ("zeros", "shifted", "unexplained values")]
+    for seed, share in enumerate((1, 0.9, 0.6, 0.3) * 2):
+        late = (at_random(share, of("allreduce"), seed), {})
+        hit = [
+            (at_random(0.02, seed=f"{seed} {cause}"), {"kind": kind, "cause": cause})
+            for kind, cause in damage
+        ]
+        assert len(causes(late, *hit)) == 1, seed
