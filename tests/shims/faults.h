@@ -1,4 +1,4 @@
-/* The faults that both shims plant, chosen by the environment variable PLANTED_FAULT.
+/* The faults that both shims plant, chosen by the environment variable PLANTED_FAULT. Commas join several.
  *
  * A shim describes each call, lets `before` change it, makes it, and calls `after` when its result is there
  * or queued. A fault is a few edits of memory, which the shim runs in a loop or in a kernel. */
@@ -85,7 +85,10 @@ static __device__ void edit_one(struct edit edit, size_t at) {
 static int planted(const char *name) {
   static const char *chosen;
   if (!chosen) chosen = getenv("PLANTED_FAULT") ? getenv("PLANTED_FAULT") : "";
-  return !strcmp(chosen, name);
+  size_t length = strlen(name);
+  for (const char *at = chosen; (at = strstr(at, name)); at += length)
+    if ((at == chosen || at[-1] == ',') && (!at[length] || at[length] == ',')) return 1;
+  return 0;
 }
 
 static void change(const struct call *call, int what, char *target, char *source, size_t count) {

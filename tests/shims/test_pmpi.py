@@ -2,14 +2,26 @@
 
 import re
 from functools import cache
+from itertools import combinations
 from pathlib import Path
 
 import pytest
 
 from tests.jobs import compile_c, harness, mpi, run
-from tests.shims.planted import FAULTS, expected_findings, replay
+from tests.shims.overlay import entries, overlaid, recorded, told_apart, unrelated
+from tests.shims.planted import FAULTS, SUMS, expected_findings, replay
 
 REPLAYED = ("tail", "second-replay", "split")
+FAILING = [fault for fault in FAULTS if fault.kind != "note"]
+LOOK_LIKE_ONE = {
+    "second-replay": ("tail", "shifted", "stale", "past-the-end", "before-the-start"),
+    "large": ("tail", "shifted", "stale", "other-nan"),
+    "late-in-group": ("other-nan",),
+    "last-root": ("other-nan",),
+    "past-a-power-of-two": ("other-nan", "no-nan"),
+    "no-nan": ("no-infinity",),
+}
+"""Each fault, with the unrelated ones that share its entry. docs/reference/reports.md gives the reasons."""
 
 each_fault = pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: fault.name)
 
@@ -31,6 +43,19 @@ def planting(tmp_path_factory):
     """The environment that plants a fault in one of the MPIs."""
     shim = cache(lambda under: compiled("pmpi.c", tmp_path_factory.mktemp(under), under))
     return lambda name, under="default": {"LD_PRELOAD": str(shim(under)), "PLANTED_FAULT": name}
+
+
+@pytest.fixture(scope="module")
+def plain_run(planting, tmp_path_factory):
+    """The job and the journal of the plain run with one fault, which is made only once."""
+    folder = tmp_path_factory.mktemp("journals")
+
+    @cache
+    def made(fault):
+        path, env = folder / fault.name, planting(fault.name)
+        return harness("--journal", path, processes=fault.ranks, env=env, timeout=600, verbose=False), path
+
+    return made
 
 
 def test_the_library_gets_the_arguments_that_trigger_real_bugs(tmp_path):
@@ -70,6 +95,12 @@ def test_an_error_among_mixed_calls_is_charged_to_its_call(planting):
     assert len(job.report["causes"]) == 1, job.output
 
 
+def test_two_faults_in_one_run_are_two_entries(planting):
+    job = harness(*SUMS.split(), "-d", "int32,float32", env=planting("doubled,truncate"))
+    causes = [cause["cause"] for cause in job.report["causes"]]
+    assert sorted(causes) == ["a rank's share is doubled", "truncated"], job.output
+
+
 def test_the_shim_alone_fails_nothing(planting):
     job = harness("--shard", "1/20", env=planting(""))
     assert (job.code, job.report["findings"]) == (0, []), job.output
@@ -82,13 +113,27 @@ def test_a_fault_is_caught_in_open_mpi_too(planting):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "fault", [each for each in FAULTS if each.kind != "note"], ids=lambda fault: fault.name
-)
-def test_a_fault_is_one_entry_in_50_lines(fault, planting):
-    job = harness(processes=fault.ranks, env=planting(fault.name), timeout=600, verbose=False)
+@pytest.mark.parametrize("fault", FAILING, ids=lambda fault: fault.name)
+def test_a_fault_is_one_entry_in_50_lines(fault, plain_run):
+    job, _ = plain_run(fault)
     assert len(job.report["causes"]) == 1, job.output
     assert len(job.output.splitlines()) <= 50, job.output
+
+
+@pytest.mark.slow
+def test_faults_that_differ_in_their_cases_and_their_diagnosis_are_two_entries(plain_run):
+    """An intermittent fault is left out, since it strikes other cases in each run."""
+    faults = [fault for fault in FAILING if fault.ranks == 2 and not fault.intermittent]
+    runs = {fault.name: recorded(plain_run(fault)[1]) for fault in faults}
+    tried, missed = 0, {}
+    for (first, one), (second, other) in combinations(runs.items(), 2):
+        if unrelated(one, other):
+            tried += 1
+            causes = entries(overlaid(one, other))
+            if not told_apart(one, other, causes):
+                missed[first, second] = len(causes)
+    assert tried > 150
+    assert missed == {(first, second): 1 for second, firsts in LOOK_LIKE_ONE.items() for first in firsts}
 
 
 @pytest.mark.slow
