@@ -25,6 +25,7 @@ else:
     Communicator = object  # For annotations that are evaluated, which must not start MPI.
 
 _SMALL_SHM = 512 << 20
+_HYDRA_LOCAL_SIZE = "MPI_LOCALNRANKS"
 
 
 def _mpi() -> Any:
@@ -42,6 +43,8 @@ def start_mpi() -> Communicator:
     if mpi.Is_finalized():
         raise UsageError("this program has finalised MPI, which cannot start again. Open the session sooner")
     if not mpi.Is_initialized():
+        if _oversubscribed(_HYDRA_LOCAL_SIZE) and not _yields_by_itself(*mpi.get_vendor()):
+            os.environ.setdefault("MPIR_CVAR_ENABLE_HEAVY_YIELD", "1")
         mpi.Init_thread()
 
     everyone: Communicator = mpi.COMM_WORLD
@@ -62,14 +65,24 @@ def _choose_settings() -> None:
     # MPI_Finalize at the exit of a process that has failed would wait for the others for ever.
     # The thread level stays at `multiple`: only there does a waiting MPICH give up its core.
     mpi4py.rc(finalize=False)
-    if int(os.environ.get("OMPI_COMM_WORLD_LOCAL_SIZE", 1)) > (os.cpu_count() or 1):
+    if _oversubscribed("OMPI_COMM_WORLD_LOCAL_SIZE"):
         os.environ.setdefault("OMPI_MCA_mpi_yield_when_idle", "1")
-    if int(os.environ.get("MPI_LOCALNRANKS", 1)) > (os.cpu_count() or 1):
-        os.environ.setdefault("MPIR_CVAR_ENABLE_HEAVY_YIELD", "1")  # Without it, MPICH 4 keeps its core.
+    if _oversubscribed(_HYDRA_LOCAL_SIZE):
+        mpi4py.rc(initialize=False)  # How it should wait depends on its version, which only the import tells.
     with suppress(OSError):
         # UCX takes 4 MiB of /dev/shm for each process, and crashes without. System V memory serves too.
         if shared_memory_room().total < _SMALL_SHM:
             os.environ.setdefault("UCX_TLS", "^posix")
+
+
+def _oversubscribed(local_size: str) -> bool:
+    """Return whether the node has more processes than cores, by this variable of a launcher's."""
+    return int(os.environ.get(local_size, 1)) > (os.cpu_count() or 1)
+
+
+def _yields_by_itself(vendor: str, version: tuple[int, ...]) -> bool:
+    """Return whether a waiting process gives up its core. Sleeping would then only slow it down."""
+    return vendor == "MPICH" and version >= (5,)
 
 
 def stop_mpi() -> None:

@@ -1,5 +1,7 @@
 from pathlib import Path
 
+import pytest
+
 from tests.jobs import compile_c, mpi, run
 
 PROGRAM = """
@@ -32,3 +34,22 @@ def test_a_kernel_without_message_queues_is_no_obstacle(tmp_path):
     program = "from mpharness.system.ipc import has_message_queues\nassert not has_message_queues()" + PROGRAM
     job = run(mpi().command(3, "-c", program), mpi().environment({"LD_PRELOAD": str(library)}))
     assert job.code == 0, job.output
+
+
+WAITING = """
+import os, sys
+from mpharness.world.mpi import start_mpi, stop_mpi
+os.cpu_count = lambda: int(sys.argv[1])
+if start_mpi().rank == 0:
+    print("sleeps:", os.environ.get("MPIR_CVAR_ENABLE_HEAVY_YIELD"))
+stop_mpi()
+"""
+
+
+@pytest.mark.parametrize(
+    ("under", "cores", "sleeps"), [("debian-mpich", 1, "1"), ("debian-mpich", 2, None), ("default", 1, None)]
+)
+def test_only_an_older_mpich_that_lacks_cores_sleeps_as_it_waits(under, cores, sleeps):
+    job = run(mpi(under).command(2, "-c", WAITING, cores), mpi(under).environment())
+    assert job.code == 0, job.output
+    assert f"sleeps: {sleeps}" in job.output
