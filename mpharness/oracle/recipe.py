@@ -26,17 +26,22 @@ COLUMNS = 4096
 _PROBE_COLUMNS = 1024
 """A probe asks one question, and its answers cost more to work out."""
 
-_GOLDEN = 0x9E3779B97F4A7C15
+# These are arrays, since NumPy converts a Python integer anew in each operation.
+_GOLDEN, _LAST_SHIFT = np.array(0x9E3779B97F4A7C15, np.uint64), np.array(31, np.uint64)
+_ROUNDS = [
+    (np.array(shift, np.uint64), np.array(factor, np.uint64))
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB))
+]
 
 
 def noise(key: int, counters: Words) -> Words:
     """Return 64 random bits for each counter. This is SplitMix64, which can start anywhere."""
-    words = counters * _GOLDEN
+    words: Words = counters * _GOLDEN
     words += key & MASK
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+    for shift, factor in _ROUNDS:
         words ^= words >> shift
         words *= factor
-    words ^= words >> 31
+    words ^= words >> _LAST_SHIFT
     return words
 
 
