@@ -108,13 +108,15 @@ def _within_collective(charged: Sequence[Charged], passed: Passed) -> list[Clust
     """Make the sure joins in one collective: those of one diagnosis, and then those of neighbours.
 
     If its calls write in all sorts of places, then they may show any symptom, and its wrong data is one.
+    Separate bugs that each write reliably in a place of their own do not add up to that.
     """
-    wrong = [member for member in charged if family_of(member[0]) == WRONG_DATA]
-    if wrong and (whole := Cluster(wrong, passed)).erratic:
-        others = (member for member in charged if family_of(member[0]) != WRONG_DATA)
-        return [whole, *_joined(_first_clusters(others, passed))]
-    clusters = _joined(_first_clusters(charged, passed), only=alike)
-    return _joined(clusters, only=adjacent)
+    clusters = _joined(_joined(_first_clusters(charged, passed), only=alike), only=adjacent)
+    wrong = [each for each in clusters if each.family == WRONG_DATA]
+    unsteady = [member for each in wrong if each.erratic or not each.reliable for member in each.members]
+    if unsteady and Cluster(unsteady, passed).erratic:
+        whole = Cluster([member for each in wrong for member in each.members], passed)
+        return [whole, *(each for each in clusters if each.family != WRONG_DATA)]
+    return clusters
 
 
 def _with_damage_joined(clusters: list[Cluster]) -> list[Cluster]:

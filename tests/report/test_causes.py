@@ -264,6 +264,28 @@ def test_the_wrong_data_of_an_erratic_collective_is_one_cause_but_its_hang_is_an
     assert len(causes(late, *writes[:2], hang)) == 3
 
 
+def test_reliable_bugs_that_each_write_in_one_place_do_not_add_up_to_an_erratic_one():
+    def writes(op, cause, placement=None, kind="overrun"):
+        return lambda c: of("allreduce", op)(c) and placement in (None, c.placement), {
+            "kind": kind,
+            "cause": cause,
+        }
+
+    found = causes(
+        writes("max", "before the buffer", "inplace"),
+        writes("max", "before the receive buffer", "outofplace"),
+        writes("avg", "input", kind="input-changed"),
+        (of("allreduce", "sum", "int8"), {"kind": "overrun", "cause": "after"}),
+        (of("gather", dtype="float32"), {"cause": "zeros"}),
+    )
+    assert diagnoses(found) == [
+        ["after"],
+        ["before the buffer", "before the receive buffer"],
+        ["input"],
+        ["zeros"],
+    ]
+
+
 def test_stray_writes_of_all_sorts_in_other_calls_are_damage_with_all_that_comes_with_them():
     late = (of("allreduce"), {}), (of("allreduce", "max"), {"kind": "overrun", "cause": "after"})
     hit = at_random(0.06, of("reduce"))
