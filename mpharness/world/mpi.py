@@ -67,7 +67,10 @@ def _choose_settings() -> None:
     mpi4py.rc(finalize=False)
     if _oversubscribed("OMPI_COMM_WORLD_LOCAL_SIZE"):
         os.environ.setdefault("OMPI_MCA_mpi_yield_when_idle", "1")
-    if _oversubscribed(_HYDRA_LOCAL_SIZE):
+    has_own_level = (mpi4py.rc.threads, mpi4py.rc.thread_level) != (True, "multiple") or any(
+        name in os.environ for name in ("MPI4PY_RC_THREADS", "MPI4PY_RC_THREAD_LEVEL")
+    )
+    if _oversubscribed(_HYDRA_LOCAL_SIZE) and not has_own_level:
         mpi4py.rc(initialize=False)  # How it should wait depends on its version, which only the import tells.
     with suppress(OSError):
         # UCX takes 4 MiB of /dev/shm for each process, and crashes without. System V memory serves too.

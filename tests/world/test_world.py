@@ -53,3 +53,13 @@ def test_only_an_older_mpich_that_lacks_cores_sleeps_as_it_waits(under, cores, s
     job = run(mpi(under).command(2, "-c", WAITING, cores), mpi(under).environment())
     assert job.code == 0, job.output
     assert f"sleeps: {sleeps}" in job.output
+
+
+@pytest.mark.parametrize(
+    ("setting", "env"), [("thread_level='funneled'", {}), ("", {"MPI4PY_RC_THREAD_LEVEL": "funneled"})]
+)
+def test_a_process_that_lacks_a_core_keeps_its_programs_thread_level(setting, env):
+    funneled = "from mpi4py import MPI\nassert MPI.Query_thread() == MPI.THREAD_FUNNELED\nstop_mpi()"
+    program = f"import mpi4py\nmpi4py.rc({setting})" + WAITING.replace("stop_mpi()", funneled)
+    job = run(mpi().command(2, "-c", program, 1), mpi().environment(env))
+    assert job.code == 0, job.output
