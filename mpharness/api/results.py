@@ -115,7 +115,9 @@ class Result:
         for record in records:
             tally.add(record)
         shown = []
-        for cause in [*tally.failures.causes, *tally.notes.causes][:_SHOWN]:
+        # A failure of no one case, such as the rank that preflight blames, says where to look.
+        failures = sorted(tally.failures.causes, key=lambda cause: cause.first.case is not None)
+        for cause in [*failures, *tally.notes.causes][:_SHOWN]:
             example = tally.example(cause)
             shown.append(example)
             yield example.kind

@@ -68,6 +68,7 @@ def test_on_a_mesh(tmp_path):
                 assert {finding.rank for finding in result.findings} == {3}, result
                 assert "wrong values in the communicator 'tp of ranks 2, 3'" in result.findings[0].message
                 assert "as rank 1 of 2" in result.findings[1].message
+                assert str(result).index("gives wrong values") < str(result).index("as rank 1 of 2"), result
                 texts = [None] * 4
                 dist.all_gather_object(texts, str(result))
                 assert len(set(texts)) == 1
