@@ -1,6 +1,7 @@
 """Names the setting that has kept MPICH from starting. Its own message is only "Other MPI error"."""
 
 import json
+import re
 import sys
 from collections.abc import Mapping
 from dataclasses import replace
@@ -11,6 +12,8 @@ from mpharness.system.children import run_child
 from mpharness.system.masking import masked
 
 _PREFIX = "MPIR_CVAR_"
+_ANY_PREFIX = re.compile("^(MPIR_CVAR_|MPIR_PARAM_|MPICH_)")
+"""MPICH reads each variable under all of these."""
 _ANSWER_SECONDS = 10.0
 _ASK = """
 from mpharness.system.libmpi import import_mpi
@@ -24,13 +27,14 @@ print(json.dumps(listed_values()))
 
 def with_unknown_value(crash: Finding, environment: Mapping[str, str]) -> Finding:
     """Return a crash of start-up, whose message also names a value that MPICH lacks, if there is one."""
-    given = {name: value for name, value in environment.items() if name.startswith(_PREFIX)}
+    given = {name: value for name, value in environment.items() if _ANY_PREFIX.match(name)}
     if not given:
         return crash
     listed = _listed_values({name: value for name, value in environment.items() if name not in given})
     for name, value in given.items():
-        if name in listed and value not in listed[name]:
-            cause = f"MPICH does not start, since {name} has the {unknown_name('value', value, listed[name])}"
+        choices = listed.get(_ANY_PREFIX.sub(_PREFIX, name))
+        if choices and value not in choices:
+            cause = f"MPICH does not start, since {name} has the {unknown_name('value', value, choices)}"
             return replace(crash, message=f"{crash.message}. {masked(cause)}")
     return crash
 

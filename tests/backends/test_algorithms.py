@@ -93,8 +93,16 @@ def test_a_setting_that_the_library_would_ignore_is_refused(library, setting, ad
     assert advice in job.output
 
 
-def test_a_value_that_keeps_mpich_from_starting_is_named_with_the_nearest():
-    name, right = "MPIR_CVAR_ALLREDUCE_INTRA_ALGORITHM", "MPIR_CVAR_BCAST_INTRA_ALGORITHM=binomial"
+def test_a_misspelt_type_of_tree_is_refused_and_a_right_one_runs():
+    settings = ("--env", "MPIR_CVAR_BCAST_TREE_TYPE=knomail_1,knomial_1")
+    job = harness("--np", 2, *settings, "--case", "broadcast-int32-3-inplace", processes=None)
+    assert (job.code, job.report["counts"]["passed"]) == (2, 1), job.output
+    assert "Did you mean knomial_1?" in job.output
+
+
+@pytest.mark.parametrize("prefix", ["MPIR_CVAR_", "MPICH_"])
+def test_a_value_that_keeps_mpich_from_starting_is_named_with_the_nearest(prefix):
+    name, right = f"{prefix}ALLREDUCE_INTRA_ALGORITHM", "MPIR_CVAR_BCAST_INTRA_ALGORITHM=binomial"
     settings = ("--env", right, "--env", f"{name}=recursve_doubling,recursive_doubling")
     job = harness("--np", 2, *settings, "--case", "allreduce-sum-int32-3-inplace", processes=None)
     (crash,) = job.report["findings"]

@@ -22,7 +22,7 @@ from mpharness.backends.mpi.algorithms.common import (
 )
 from mpharness.backends.mpi.variables import ControlVariable, control_variables
 from mpharness.spec.cases import Case, Settings
-from mpharness.spec.errors import LibraryError
+from mpharness.spec.errors import LibraryError, UsageError, unknown_name
 from mpharness.spec.ops import OPS
 from mpharness.spec.scenarios import WITH_REQUESTS
 from mpharness.spec.settings import Algorithm, forced_algorithms
@@ -170,6 +170,8 @@ class MpichTuner(MpiTuner):
         own = self._own(settings)
         for name, value in (self._needed_for(own) | own).items():
             variable, number = self.variables[name], self._number(name, value)
+            if variable.is_text and "TREE_TYPE" in name:
+                self._require_tree_type(name, value)
             if number is not None and self._read_in_each_call(name):
                 before = int(variable.read())
                 variable.write(number)
@@ -179,6 +181,13 @@ class MpichTuner(MpiTuner):
             elif _read_at_start(name) and not variable.is_text:  # Some releases give a text's default.
                 self._require(name, value)
         self.intercepts = bool(self._writes)
+
+    def _require_tree_type(self, name: str, value: str) -> None:
+        """Refuse a type of tree that no description names. MPICH would take its default and say nothing."""
+        texts = (variable.description for each, variable in self.variables.items() if "TREE_TYPE" in each)
+        types = dict.fromkeys(word for text in texts for word in re.findall(r"([a-z]\w*) +- ", text))
+        if "kary" in types and value not in types:
+            raise UsageError(f"{mpi_version()} ignores {name}: {unknown_name('type of tree', value, types)}")
 
     @staticmethod
     def _read_in_each_call(name: str) -> bool:
