@@ -292,8 +292,8 @@ BUGS = (
         calls=each_of("reducescatter*-usercompose-*-layout.{}*", ("resized", "interleaved")),
         kinds=ANY_KIND,
         found_as=f"Failure or crash. {_SKIPPED}",
-        program="user_op_types.py resized",
-        output="free|malloc|Segmentation fault|are wrong",
+        program="ordered_resized.py",
+        output="free|malloc|Segmentation fault|are wrong|Timeout",
         case="reducescatter-usercompose-uint8-6-outofplace-layout.resized-immediate",
     ),
     KnownBug(

@@ -109,8 +109,8 @@ BUGS = (
         calls=each_of("reducescatter-*-layout.{}*", ("resized", "interleaved")),
         kinds=ANY_KIND,
         found_as="Skipped",
-        program="user_op_types.py resized",
-        output="free|Segmentation fault|are wrong",
+        program="ordered_resized.py",
+        output="free|Segmentation fault|are wrong|Timeout",
     ),
     KnownBug(
         versions=("MPICH 5.0.2",),
