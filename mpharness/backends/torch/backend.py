@@ -4,6 +4,7 @@ Grouped calls are coalesced where torch can do that, and are asynchronous otherw
 """
 
 import ctypes
+import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import replace
@@ -210,6 +211,16 @@ class GlooBackend(TorchBackend):
         float_only=("avg",),
         collectives=[name for name in COMMON if name != "allgatherv"],
     )
+
+    def create(self) -> Sequence[Any]:
+        """Make a group whose Gloo object outlives it, and so is destroyed with the GIL released.
+
+        In torch 2.4 a group holds the GIL as it waits for Gloo's threads, which may need it to free a tensor.
+        """
+        (group,) = super().create()
+        if self.name == "gloo":  # A program's own group may be of another library.
+            weakref.finalize(group, id, group._get_backend(torch.device("cpu")))
+        return [group]
 
 
 def loaded_nccl_version() -> int:

@@ -21,6 +21,17 @@ BUGS = (
         output="the maxima are",
     ),
     KnownBug(
+        versions=("torch 2.4.1",),
+        what="Releasing a Gloo group just after a call now and then never ends, since it holds the GIL that "
+        "Gloo's thread needs",
+        fixed_by="torch 2.13.0",
+        kinds=("hang",),
+        found_as="Avoided",
+        program="gloo_destroy.py",
+        output="Timeout",
+        processes=1,
+    ),
+    KnownBug(
         versions=("torch 2.4.1", "torch 2.13.0", "torch 2.14.1"),
         what="Gloo's `all_reduce`, `reduce`, `broadcast` and `scatter` treat a strided tensor as contiguous",
         issue="pytorch/pytorch#192920",
