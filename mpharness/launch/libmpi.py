@@ -15,11 +15,15 @@ MpiFamily = Literal["openmpi", "mpich"]
 
 _OPEN_MPI_FILE = re.compile(r"libmpi\.so\.[2-9]0\b|libmpi_ibm\.")
 _ANSWER_SECONDS = 60.0
-_ASK = """
+LOAD_MPI = """
 from mpharness.system.libmpi import import_mpi
-import mpi4py, runpy
+import mpi4py
 mpi4py.rc(initialize=False, finalize=False)
 import_mpi()
+"""
+"""With these lines a child loads the library that a rank would, and does not start it."""
+_ASK = f"""{LOAD_MPI}
+import runpy
 runpy.run_module("mpi4py", run_name="__main__")
 """
 """It is `python -m mpi4py`, on the library that a rank would load."""

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Mapping
 from dataclasses import replace
 
+from mpharness.launch.libmpi import LOAD_MPI
 from mpharness.spec.errors import unknown_name
 from mpharness.spec.findings import Finding
 from mpharness.system.children import run_child
@@ -15,11 +16,8 @@ _PREFIX = "MPIR_CVAR_"
 _ANY_PREFIX = re.compile("^(MPIR_CVAR_|MPIR_PARAM_|MPICH_)")
 """MPICH reads each variable under all of these."""
 _ANSWER_SECONDS = 10.0
-_ASK = """
-from mpharness.system.libmpi import import_mpi
-import json, mpi4py
-mpi4py.rc(initialize=False, finalize=False)
-import_mpi()
+_ASK = f"""{LOAD_MPI}
+import json
 from mpharness.backends.mpi.algorithms.mpich import listed_values
 print(json.dumps(listed_values()))
 """
