@@ -31,6 +31,8 @@ from mpharness.spec.evidence import BINS, TILE, Evidence
 _PIECE = 256 << 10
 _STRETCH = 16 * _PIECE
 """Bytes whose tiles are hashed at once."""
+_HUGE_PAGES_ABOVE = 4 << 20
+"""A region of up to this size gains nothing from huge pages, which make its unused part resident too."""
 
 _TILES = np.arange(_STRETCH // TILE, dtype=np.uint64)
 _SCRAMBLED = scramble(_TILES)
@@ -114,8 +116,9 @@ class HostMemory(Memory):
             pages = mmap.mmap(-1, size, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
         except (OSError, OverflowError) as error:
             raise MemoryError(str(error)) from None
-        with suppress(OSError, AttributeError):  # Some of conda-forge's Pythons lack the constant.
-            pages.madvise(mmap.MADV_HUGEPAGE)
+        if size > _HUGE_PAGES_ABOVE:
+            with suppress(OSError, AttributeError):  # Some of conda-forge's Pythons lack the constant.
+                pages.madvise(mmap.MADV_HUGEPAGE)
         array = np.frombuffer(pages, np.uint8)
         return Region(array.ctypes.data, size, array)
 
