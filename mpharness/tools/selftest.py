@@ -58,15 +58,15 @@ def _cases_by_fault(harness: Harness) -> list[list[Case]]:
 
     @cache
     def cases_of(suite: str) -> list[Case]:
-        cases = select(Selection(suites=(suite,)), harness.contract, harness.size)
-        return [case for case in cases if not why_skipped(case, harness.contract, harness.size)]
+        return list(select(Selection(suites=(suite,)), harness.contract, harness.size))
 
     parts = []
     for fault in FAULTS:
         chosen: dict[Hashable, Case] = {}
         if not _obstacle(harness, fault):
             for case in filter(fault.fits, cases_of(fault.suite)):
-                chosen.setdefault(fault.each(case), case)
+                if fault.each(case) not in chosen and not why_skipped(case, harness.contract, harness.size):
+                    chosen[fault.each(case)] = case
         parts.append(list(chosen.values()))
     return parts
 

@@ -18,9 +18,13 @@ _UNROOTED = ("allreduce", "reducescatter", "allgather", "alltoall", "sendrecv")
 
 def _cases(*, counts: range = range(60, 1100), **axes: str | Collection[object]) -> CaseFilter:
     """Return a filter for cases with one of these values on each axis. The default is AllReduce."""
-    wanted = {"collective": "allreduce", **axes}
-    allowed = [(axis, (values,) if isinstance(values, str) else values) for axis, values in wanted.items()]
-    return lambda case: case.elements in counts and all(getattr(case, axis) in some for axis, some in allowed)
+    allowed = {axis: (values,) if isinstance(values, str) else values for axis, values in axes.items()}
+    collectives = allowed.pop("collective", ("allreduce",))
+    return lambda case: (
+        case.collective in collectives
+        and case.elements in counts
+        and all(getattr(case, axis) in values for axis, values in allowed.items())
+    )
 
 
 def _dtypes(*kinds: str, widths: Collection[int] = (1, 2, 4, 8)) -> list[str]:
