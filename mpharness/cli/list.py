@@ -4,6 +4,7 @@ import argparse
 import os
 import sys
 from dataclasses import replace
+from itertools import islice
 
 from mpharness.cli.options import add_selection_options, selection_of
 from mpharness.spec.collectives import COLLECTIVES
@@ -18,6 +19,9 @@ from mpharness.spec.selecting import select
 from mpharness.spec.suites import SUITES
 from mpharness.spec.text import read_disabled
 from mpharness.spec.topologies import TOPOLOGIES
+
+_IDS_IN_A_WRITE = 1000
+"""Where output is not buffered, a write for each id would take longer than making it."""
 
 
 def _is_variant(dtype: str) -> bool:
@@ -49,8 +53,11 @@ def execute(args: argparse.Namespace) -> int:
         return 0
     disabled = DisableList(entry for path in args.disable for entry in read_disabled(path))
     ids = (case.id for case in select(selection, _EVERYTHING, size))
+    if disabled:
+        ids = (case_id for case_id in ids if not disabled.reason_for(case_id))
     try:
-        sys.stdout.writelines(f"{case_id}\n" for case_id in ids if not disabled.reason_for(case_id))
+        while some := list(islice(ids, _IDS_IN_A_WRITE)):
+            print("\n".join(some))
         sys.stdout.flush()
     except BrokenPipeError:  # As under `head`.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
