@@ -1,10 +1,5 @@
 """`python -m mpharness`."""
 
-import gc
-import sys
+from mpharness.cli.main import program
 
-gc.set_threshold(50_000)  # The imports make much that lasts, and no garbage.
-
-from mpharness.cli.main import main  # noqa: E402
-
-sys.exit(main())
+program()

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
+from msgspec import structs
+
 from mpharness.backends.torch.groups import ProcessGroup, default_group, job_ranks
 from mpharness.spec.findings import Finding
 from mpharness.watchdog.job_exit import JobExit, StderrSink
@@ -53,7 +55,7 @@ def with_job_ranks(result: "Result", ranks: Sequence[int]) -> "Result":
         for case in result.cases
     )
     set_up = tuple(_with_job_rank(each, ranks) for each in result.set_up)
-    programs = tuple(replace(each, replay=_on_group(each.replay)) for each in result.programs)
+    programs = tuple(structs.replace(each, replay=_on_group(each.replay)) for each in result.programs)
     return replace(result, cases=cases, set_up=set_up, programs=programs)
 
 

@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
+from msgspec import structs
+
 from mpharness.report.describe import fact_lines
 from mpharness.report.tally import Tally
 from mpharness.report.words import listed, several
@@ -170,7 +172,7 @@ def result_of(records: Sequence[Record], cases: Iterable[Case], replay: Callable
         profile=frozenset(record for record in records if isinstance(record, Trait)),
         strict=start.strict,
         programs=tuple(
-            replace(record, replay=masked(replay(record.smallest)))
+            structs.replace(record, replay=masked(replay(record.smallest)))
             for record in records
             if isinstance(record, Shrunk) and record.program
         ),

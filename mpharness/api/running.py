@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from dataclasses import replace
 from itertools import tee
 
+from msgspec import structs
+
 from mpharness.api.results import Result, result_of
 from mpharness.api.selection import Request
 from mpharness.run.batch import Item
@@ -76,7 +78,9 @@ def run(
             raise
         harness.main.put_settings_back(harness)
         if empty_counts:
-            records = [replace(each, empty=0) if isinstance(each, Cases) else each for each in records]
+            records = [
+                structs.replace(each, empty=0) if isinstance(each, Cases) else each for each in records
+            ]
         result = result_of(records, (item.case for item in to_report), replay)
     if any(freezes(each.case) for each in result.cases if each.status in ("passed", "failed")):
         return replace(result, remarks=tuple(remarks_on_freezing(harness)))

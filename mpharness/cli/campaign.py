@@ -17,10 +17,12 @@ from mpharness.campaign.plan import matches, read_plan
 from mpharness.campaign.runner import Runner, make_folder, outcome_without_running
 from mpharness.campaign.schedule import GpuIds, in_starting_order, shard
 from mpharness.cli.main import Parser
-from mpharness.cli.options import options_of, outputs_of, selection_of
+from mpharness.cli.options import options_of, selection_of
+from mpharness.cli.report_options import outputs_of
 from mpharness.report.console import Console
 from mpharness.report.files import targets
-from mpharness.report.inputs import NamedFile, inputs_of, named_outputs, refuse_overwriting
+from mpharness.report.inputs import inputs_of
+from mpharness.report.overwriting import NamedFile, named_outputs, refuse_overwriting
 from mpharness.report.reporter import console_for, warn
 from mpharness.report.words import listed, several
 from mpharness.spec.errors import UsageError

@@ -5,12 +5,13 @@ from collections.abc import Iterable
 from functools import partial
 from typing import TYPE_CHECKING
 
-from mpharness.cli.options import add_job_options, add_selection_options, options_of, outputs_of, selection_of
-from mpharness.spec.records import Record
+from mpharness.cli.options import add_job_options, add_selection_options, options_of, selection_of
+from mpharness.cli.report_options import outputs_of
 from mpharness.spec.text import parse_duration
 
-if TYPE_CHECKING:  # Importing it loads NumPy, which must wait until the watchdog has forked.
+if TYPE_CHECKING:  # NumPy must wait until the watchdog has forked, and `--help` needs neither.
     from mpharness.run.harness import Harness
+    from mpharness.spec.records import Record
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -41,7 +42,7 @@ def execute(args: argparse.Namespace) -> int:
     )
 
 
-def _records(harness: "Harness") -> Iterable[Record]:
+def _records(harness: "Harness") -> Iterable["Record"]:
     from mpharness.run.check import check
 
     if not harness.options.leak_check:

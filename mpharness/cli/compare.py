@@ -2,7 +2,7 @@
 
 import argparse
 
-from mpharness.cli.options import add_report_options, outputs_of
+from mpharness.cli.report_options import add_report_options, outputs_of
 from mpharness.spec.findings import exit_code
 
 

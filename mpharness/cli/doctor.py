@@ -10,7 +10,8 @@ from mpharness.doctor.all_checks import run_checks
 from mpharness.doctor.check import Check
 from mpharness.report.console import Console, ConsoleLine, Tone, Toned
 from mpharness.report.files import Target
-from mpharness.report.inputs import inputs_of, refuse_overwriting
+from mpharness.report.inputs import inputs_of
+from mpharness.report.overwriting import refuse_overwriting
 from mpharness.report.words import several
 from mpharness.spec.findings import USAGE_EXIT
 from mpharness.spec.options import Options

@@ -11,7 +11,8 @@ from typing import NoReturn
 
 from mpharness.launch.environments import Environment, environments_of
 from mpharness.spec.errors import UsageError
-from mpharness.spec.options import Options, Outputs
+from mpharness.spec.options import Options
+from mpharness.spec.outputs import Outputs
 from mpharness.system.launched import TORCHRUN, in_slurm_shell, launched
 from mpharness.system.streams import flush_output
 from mpharness.watchdog.job_exit import RecordSink, say

@@ -6,7 +6,8 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from mpharness.cli.job import run_job
-from mpharness.cli.options import add_job_options, options_of, outputs_of, positive
+from mpharness.cli.options import add_job_options, options_of, positive
+from mpharness.cli.report_options import outputs_of
 from mpharness.run.job import journal_job
 from mpharness.spec.options import Selection
 from mpharness.spec.records import Record

@@ -1,6 +1,7 @@
 """Choosing the subcommand. Only its own module is imported, so that each starts quickly."""
 
 import argparse
+import gc
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -39,6 +40,14 @@ class _PrintVersion(argparse.Action):
         except PackageNotFoundError:
             print("mpharness, from a source tree that is not installed")
         parser.exit()
+
+
+def program() -> NoReturn:
+    """Run the command line as this process's whole program, and exit."""
+    gc.set_threshold(50_000)  # The imports make much that lasts, and no garbage.
+    code = main()
+    gc.freeze()  # Collecting what is about to be dropped would take a tenth of a short command's time.
+    sys.exit(code)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -1,9 +1,10 @@
-"""The options that several subcommands share, and the records that they become."""
+"""The options that choose what to test and which cases, and the records that they become."""
 
 import argparse
 from dataclasses import replace
 
-from mpharness.spec.options import Options, Outputs, Selection
+from mpharness.cli.report_options import add_report_options
+from mpharness.spec.options import Options, Selection
 from mpharness.spec.parsing import (
     KEYWORDS,
     MOST_RANKS,
@@ -63,20 +64,6 @@ def add_job_options(parser: argparse.ArgumentParser) -> None:
     # With this, `--np` tells the processes that it starts which part of the run is theirs.
     add("--supervised", help=argparse.SUPPRESS)
     parser.set_defaults(x=False, strict=False, leak_check=False, soak=None, disable=[], expect=[], data=None)
-
-
-def add_report_options(parser: argparse.ArgumentParser) -> "argparse._ArgumentGroup":
-    """Add the options that say what to print and which reports to write, and return their group."""
-    group = parser.add_argument_group("reports")
-    add = group.add_argument
-    add(
-        "-v", "--verbose", action="count", default=0, help="also print the grid, the profile, skips and notes"
-    )
-    add("-q", "--quiet", action="count", default=0, help="print only the failures and the verdict")
-    for name, what in (("json", "JSON"), ("junit", "JUnit XML"), ("html", "HTML")):
-        add(f"--{name}", metavar="FILE", help=f"write the report as {what}")
-    parser.set_defaults(journal=None)
-    return group
 
 
 def add_axis_options(parser: argparse.ArgumentParser) -> None:
@@ -143,14 +130,4 @@ def options_of(args: argparse.Namespace, selection: Selection) -> Options:
         data_file=data_file_in(args.data),
         disable_files=tuple(args.disable),
         expect_files=tuple(args.expect),
-    )
-
-
-def outputs_of(args: argparse.Namespace) -> Outputs:
-    return Outputs(
-        json=args.json,
-        junit=args.junit,
-        html=args.html,
-        journal=args.journal,
-        verbosity=max(-1, min(1, args.verbose - args.quiet)),
     )

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from functools import partial
 from typing import TYPE_CHECKING
 
-from mpharness.cli.options import add_job_options, options_of, outputs_of
+from mpharness.cli.options import add_job_options, options_of
+from mpharness.cli.report_options import outputs_of
 from mpharness.spec.options import Selection
 from mpharness.spec.records import Record
 

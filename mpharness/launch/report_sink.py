@@ -8,7 +8,8 @@ from dataclasses import replace
 from mpharness.report.inputs import inputs_of
 from mpharness.report.reporter import Reporter, warn
 from mpharness.spec.findings import FATAL, Finding
-from mpharness.spec.options import Options, Outputs
+from mpharness.spec.options import Options
+from mpharness.spec.outputs import Outputs
 from mpharness.spec.records import Cases, Record, Refusal, Start
 from mpharness.spec.verdict import score_of
 from mpharness.system.launched import launched

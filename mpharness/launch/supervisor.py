@@ -7,7 +7,8 @@ import json
 import os
 import sys
 from collections.abc import Sequence
-from dataclasses import replace
+
+from msgspec import structs
 
 from mpharness.launch.choose import choose_launcher
 from mpharness.launch.environments import Environment
@@ -15,7 +16,8 @@ from mpharness.launch.launcher_monitor import LauncherMonitor
 from mpharness.launch.report_sink import ReportSink, failed_at_start_up, ids_in
 from mpharness.spec.cases import Settings
 from mpharness.spec.findings import Finding
-from mpharness.spec.options import Options, Outputs
+from mpharness.spec.options import Options
+from mpharness.spec.outputs import Outputs
 from mpharness.spec.records import Cases, Record, Refusal, Start
 from mpharness.spec.set_aside import MOST_CAUSES, Resume
 from mpharness.spec.verdict import Score
@@ -183,7 +185,7 @@ class Supervisor:
             if isinstance(record, Start):
                 self._started, self._deferred = True, 0 if record.start_ups else record.deferred
                 self._start_ups.update(dict.fromkeys(record.start_ups))
-                record = replace(record, planned=record.planned * total_weight // environment.weight)
+                record = structs.replace(record, planned=record.planned * total_weight // environment.weight)
             elif isinstance(record, Finding) and self._fails_anew(record):
                 counter.add_failure(record)
             self._report(record)

@@ -79,7 +79,8 @@ class MpiSession:
         if self._writes_files:
             junit = junit_path(config)
             if junit and junit.is_file() and not junit.is_symlink():
-                from mpharness.report.inputs import inputs_of, refuse_overwriting
+                from mpharness.report.inputs import inputs_of
+                from mpharness.report.overwriting import refuse_overwriting
 
                 named = Options(
                     backend=setting(config, "backend", str), library=setting(config, "library", str)

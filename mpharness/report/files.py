@@ -7,9 +7,9 @@ from contextlib import contextmanager, suppress
 from itertools import count, islice
 from typing import TextIO
 
-from mpharness.report.inputs import NamedFile, named_outputs, refuse_overwriting
+from mpharness.report.overwriting import NamedFile, named_outputs, refuse_overwriting
 from mpharness.spec.errors import UsageError
-from mpharness.spec.options import Outputs
+from mpharness.spec.outputs import Outputs
 
 
 class Target:

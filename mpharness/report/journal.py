@@ -2,7 +2,7 @@
 
 Within a version, records and fields are only added, and a reader passes over those that it does not know.
 msgspec turns records into plain values and back. The text is left to `json`, since msgspec would write NaN as
-null and cannot write a file name that is not UTF-8. It is imported late, to keep it out of a run's start-up.
+null and cannot write a file name that is not UTF-8.
 """
 
 import json
@@ -12,7 +12,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any, get_args
 
+import msgspec
+
 from mpharness.spec.errors import UsageError
+from mpharness.spec.findings import Finding
 from mpharness.spec.records import End, Record, Start
 
 FORMAT = 1
@@ -30,8 +33,6 @@ _dump = json.JSONEncoder(allow_nan=False).encode
 
 def _plain(value: Any) -> Any:
     """Return a value with its records as dicts, and its NumPy scalars as Python's."""
-    import msgspec
-
     return msgspec.to_builtins(value, enc_hook=lambda numpy_scalar: numpy_scalar.item())
 
 
@@ -69,8 +70,6 @@ def _parse(line: str | bytes) -> Any:
 
 def _record_of(fields: Any) -> Record | None:
     """Return the record that parsed JSON stands for, or `None` if a later release has added its kind."""
-    import msgspec
-
     if not isinstance(fields, dict) or not isinstance(fields.get("record"), str):
         raise ValueError("not a record")
     if fields["record"] not in _KINDS:
@@ -80,7 +79,8 @@ def _record_of(fields: Any) -> Record | None:
         record: Record = msgspec.convert(fields, _KINDS[fields["record"]], strict=False)
     except msgspec.ValidationError as error:
         raise ValueError(f"not a record: {error}") from None
-    return replace(record)  # msgspec leaves defaults to the class, where `vars` would miss them.
+    # msgspec leaves a dataclass's defaults to the class, where `vars` would miss them.
+    return replace(record) if isinstance(record, Finding) else record
 
 
 def read(path: str | os.PathLike[str]) -> Iterator[Record]:

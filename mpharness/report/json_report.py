@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import Any, TextIO
 
+from msgspec.structs import asdict
+
 from mpharness.report import describe
 from mpharness.report.journal import FORMAT, to_json
 from mpharness.report.tally import Findings, Tally
@@ -85,7 +87,7 @@ def _start(tally: Tally) -> dict[str, Any]:
     if not tally.start:
         backend = dict.fromkeys(("name", "version", "library"))
         return {"backend": backend, "processes": None, "ranks": None, "seed": None}
-    fields = {**vars(tally.start), "strict": tally.strict, "planned": tally.planned}
+    fields = {**asdict(tally.start), "strict": tally.strict, "planned": tally.planned}
     del fields["part"], fields["deferred"], fields["start_ups"]
     return fields
 

@@ -5,20 +5,21 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from typing import Self, TextIO
+
+from msgspec import structs
 
 from mpharness.report.comparison import RunComparison
 from mpharness.report.console import Console
 from mpharness.report.files import LineFile, Target, targets
-from mpharness.report.inputs import NamedFile
 from mpharness.report.journal import HEADER, decode, encode, read_runs
+from mpharness.report.overwriting import NamedFile
 from mpharness.report.tally import Tally
 from mpharness.report.terminal import Terminal
 from mpharness.spec.errors import UsageError
 from mpharness.spec.expecting import ExpectList
-from mpharness.spec.options import Outputs
+from mpharness.spec.outputs import Outputs
 from mpharness.spec.records import Cases, End, Record, Start
 from mpharness.spec.text import read_disabled
 from mpharness.spec.verdict import Score
@@ -56,7 +57,7 @@ class Reporter:
         if isinstance(record, End):
             return
         if isinstance(record, Start):
-            record = replace(record, part=self._tally.starts + 1)
+            record = structs.replace(record, part=self._tally.starts + 1)
         record = self._mask(record)
         self._write(record)
         self._tally.add(record)

@@ -4,8 +4,10 @@ import random
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
+
+from msgspec import structs
 
 from mpharness.report.causes import Cause, SymptomKey, symptom_of
 from mpharness.report.comparison import RunComparison
@@ -162,7 +164,7 @@ class Tally:
                     scopes[record.scope] = None
             case Table():
                 before = self.tables[record.name].rows if record.name in self.tables else ()
-                self.tables[record.name] = replace(record, rows=before + record.rows)
+                self.tables[record.name] = structs.replace(record, rows=before + record.rows)
             case Curve():
                 self.curves.append(record)
             case Links():

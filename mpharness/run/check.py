@@ -1,7 +1,8 @@
 """The main job: the selected cases, then a soak and a leak check if they were asked for."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
+
+from msgspec import structs
 
 from mpharness.run.batch import will_run
 from mpharness.run.harness import Harness
@@ -24,7 +25,7 @@ def check(harness: Harness, afterwards: Callable[[Harness], Iterable[Record]] | 
 
         unfrozen = remarks_on_freezing(harness)
     start = harness.start("check", plan.total + plan.deferred, [*plan.remarks, *unfrozen])
-    yield replace(start, deferred=plan.deferred, start_ups=tuple(plan.start_ups))
+    yield structs.replace(start, deferred=plan.deferred, start_ups=tuple(plan.start_ups))
     score = Score()
     score.add(start)
     if expected:
@@ -59,7 +60,7 @@ def check(harness: Harness, afterwards: Callable[[Harness], Iterable[Record]] | 
         for record in stage:
             if isinstance(record, Cases) and (named or afterwards):
                 # A replay of a case with no element has done what was asked, and such a case can still leak.
-                record = replace(record, empty=0)
+                record = structs.replace(record, empty=0)
             score.add(record)
             yield record
         if score.failed and options.stop_at_failure:

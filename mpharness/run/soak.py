@@ -109,7 +109,7 @@ class Soak:
         ]
         for record in records_of(batch._replace(results=shown)):
             if isinstance(record, Cases):
-                record = replace(
+                record = structs.replace(
                     record,
                     passed_again=len(passed),
                     failed_again=len(failed) - len(shown),

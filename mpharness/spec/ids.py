@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable
-from urllib.parse import unquote
 
 from mpharness.spec.cases import PLACEMENTS, Case
 from mpharness.spec.collectives import PARTS, collective_named
@@ -68,7 +67,7 @@ def parse_id(text: str) -> Case:
         bool(match["scalar"]),
         look_up("scenario", match["scenario"] or "plain", SCENARIOS).name,
         int(match["times"] or 0),
-        tuple((name, unquote(value)) for name, value in settings),
+        tuple((name, _unquoted(value)) for name, value in settings),
         pool,
         match["program"] or "",
         parts=_key("kind of parts", match["parts"], PARTS),
@@ -85,6 +84,12 @@ def parse_id(text: str) -> Case:
     if case.program:
         raise UsageError(f"in the case id {text!r}, only the scenario {RACES} has steps")
     return case
+
+
+def _unquoted(value: str) -> str:
+    from urllib.parse import unquote  # Few ids have a setting, and every command would wait for this.
+
+    return unquote(value)
 
 
 def _key(what: str, word: str | None, table: Iterable[str]) -> str:

@@ -1,4 +1,4 @@
-"""The records that hold what the user asked for: which cases, how to run them, and which files to write."""
+"""The records that hold what the user asked for: which cases, and how to run them."""
 
 from dataclasses import dataclass, field
 from typing import Literal
@@ -64,21 +64,3 @@ class Options:
     """The lists of cases whose failures do not fail the run. Process 0 reads these too."""
     resume: Resume | None = None
     """What earlier processes of this run have done, if it goes on in fresh ones."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class Outputs:
-    """The files to write, and how much to print."""
-
-    json: str | None = None
-    junit: str | None = None
-    html: str | None = None
-    journal: str | None = None
-    verbosity: int = 0
-    """It is 1 for `-v` and -1 for `-q`."""
-
-    @property
-    def paths(self) -> dict[str, str]:
-        """The files that were asked for, by the name of their option."""
-        named = {"json": self.json, "junit": self.junit, "html": self.html, "journal": self.journal}
-        return {name: path for name, path in named.items() if path is not None}

@@ -1,6 +1,8 @@
 """What a journal holds. A run is one `Start`, any of the others as they come, and one `End`."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+
+from msgspec import Struct, field
 
 from mpharness.spec.findings import Finding, Verdict
 
@@ -15,8 +17,7 @@ class Library:
     """The file that was loaded."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class Start:
+class Start(Struct, frozen=True, kw_only=True):
     """The header of a run. Each set of fresh processes sends another, but the first holds for the whole."""
 
     job: str = "check"
@@ -43,15 +44,13 @@ class Start:
     """Which set of processes of its run this is, from 1. The reporter sets it, and early journals have 0."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class Expected:
+class Expected(Struct, frozen=True, kw_only=True):
     """The patterns of `--expect`, each with its reason. They hold for the records that follow in this run."""
 
     patterns: tuple[tuple[str, str], ...]
 
 
-@dataclass(frozen=True, kw_only=True)
-class Cases:
+class Cases(Struct, frozen=True, kw_only=True):
     """The outcomes of one batch, by case id."""
 
     passed: tuple[str, ...] = ()
@@ -69,8 +68,7 @@ class Cases:
     seconds: float = 0.0
 
 
-@dataclass(frozen=True, kw_only=True)
-class Shrunk:
+class Shrunk(Struct, frozen=True, kw_only=True):
     """The smallest case found that fails as `case` does. It replaces the replay command of its findings."""
 
     case: str
@@ -83,8 +81,7 @@ class Shrunk:
     replays_failed: int = 0
 
 
-@dataclass(frozen=True, kw_only=True)
-class Trait:
+class Trait(Struct, frozen=True, kw_only=True):
     """One line of the library's profile: what it does where it promises nothing."""
 
     topic: str
@@ -93,8 +90,7 @@ class Trait:
     """The dtype, op or setting for which it was seen. Reports join the scopes of one behaviour."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class Table:
+class Table(Struct, frozen=True, kw_only=True):
     """Results that need no view of their own, such as the self-test's planted against caught."""
 
     name: str
@@ -104,8 +100,7 @@ class Table:
     rows: tuple[tuple[str | int | float | bool | None, ...], ...]
 
 
-@dataclass(frozen=True, kw_only=True)
-class Curve:
+class Curve(Struct, frozen=True, kw_only=True):
     """One resource over the repeats of one life cycle, in the process where it grew most."""
 
     cycle: str
@@ -121,15 +116,13 @@ class Curve:
     leaks: bool
 
 
-@dataclass(frozen=True, kw_only=True)
-class Links:
+class Links(Struct, frozen=True, kw_only=True):
     """Directed links between ranks, each as source, target, GB/s and the number of wrong elements."""
 
     links: tuple[tuple[int, int, float, int], ...]
 
 
-@dataclass(frozen=True, kw_only=True)
-class Speed:
+class Speed(Struct, frozen=True, kw_only=True):
     """The time and bandwidth of one call, and how many of its elements were wrong."""
 
     microseconds: float
@@ -139,8 +132,7 @@ class Speed:
     wrong: int
 
 
-@dataclass(frozen=True, kw_only=True)
-class Timing:
+class Timing(Struct, frozen=True, kw_only=True):
     """One row of `mpharness bench`. A placement that the library lacks is `None`."""
 
     collective: str
@@ -153,8 +145,7 @@ class Timing:
     inplace: Speed | None
 
 
-@dataclass(frozen=True, kw_only=True)
-class Underway:
+class Underway(Struct, frozen=True, kw_only=True):
     """A pytest test begins, or with no name none is under way. A hang or a crash is charged to the latest."""
 
     test: str = ""
@@ -162,15 +153,13 @@ class Underway:
     """Whether it also runs the cases of the tests that follow it."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class Refusal:
+class Refusal(Struct, frozen=True, kw_only=True):
     """A part of the run could not be started as it was asked for, such as one value of `--env`."""
 
     message: str
 
 
-@dataclass(frozen=True, kw_only=True)
-class End:
+class End(Struct, frozen=True, kw_only=True):
     """The last record of a run."""
 
     verdict: Verdict

@@ -1,7 +1,7 @@
 """Reading what users type: sizes, durations, shards and lists of cases to leave out."""
 
+import os
 import re
-from pathlib import Path
 
 from mpharness.spec.errors import UsageError
 
@@ -33,7 +33,7 @@ def parse_shard(text: str) -> tuple[int, int]:
     return int(match[1]), int(match[2])
 
 
-def read_text(path: str | Path, what: str) -> str:
+def read_text(path: str | os.PathLike[str], what: str) -> str:
     """Return the text of a user's file, or raise a UsageError that calls it `what`."""
     try:
         with open(path, encoding="utf-8-sig") as file:
@@ -49,7 +49,7 @@ def read_text(path: str | Path, what: str) -> str:
     return text
 
 
-def read_disabled(path: str | Path, what: str = "disable list") -> tuple[tuple[str, str], ...]:
+def read_disabled(path: str | os.PathLike[str], what: str = "disable list") -> tuple[tuple[str, str], ...]:
     """Return the shell patterns in a disable list, one a line, each with the reason that follows its `#`."""
     entries = []
     for number, line in enumerate(read_text(path, what).splitlines(), 1):

@@ -7,7 +7,7 @@ messages through `masked` before it sends them to another, and the reporter mask
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import fields, replace
 from functools import lru_cache
 from typing import Any, TypeVar, cast
@@ -70,7 +70,7 @@ class Masker:
         self._in_case_ids = in_case_ids
 
     def __call__(self, value: T) -> T:
-        """Return a text, or any dataclass, tuple, list, set or dict, with every string in it masked."""
+        """Return a text, or any record, tuple, list, set or dict, with every string in it masked."""
         return cast(T, self._mask(value))
 
     def _mask(self, value: Any) -> Any:
@@ -84,15 +84,22 @@ class Masker:
             return self._mask_dict(value)
         if isinstance(value, tuple | list | set | frozenset):
             return self._mask_collection(value)
+        if hasattr(kind, "__struct_fields__"):  # msgspec is not imported, since the doctor must do without.
+            changes = self._masked_fields(value, kind.__struct_fields__)
+            return value.__replace__(**changes) if changes else value
         if hasattr(kind, "__dataclass_fields__"):
-            changes = {}
-            for name in _fields_to_mask(kind):
-                old = getattr(value, name)
-                new = self._mask(old)
-                if new is not old:
-                    changes[name] = new
+            changes = self._masked_fields(value, _init_fields(kind))
             return replace(value, **changes) if changes else value
         return value
+
+    def _masked_fields(self, record: Any, names: Iterable[str]) -> dict[str, Any]:
+        """Return the new values of those fields that hold a secret."""
+        changes = {}
+        for name in names:
+            old = getattr(record, name)
+            if name not in _FIXED_FIELDS and (new := self._mask(old)) is not old:
+                changes[name] = new
+        return changes
 
     def _mask_dict(self, entries: dict[Any, Any]) -> dict[Any, Any]:
         result: dict[Any, Any] = {}
@@ -153,8 +160,8 @@ def _masker_of(environment: tuple[tuple[str, str], ...]) -> Masker:
 
 
 @lru_cache
-def _fields_to_mask(kind: Any) -> list[str]:
-    return [field.name for field in fields(kind) if field.init and field.name not in _FIXED_FIELDS]
+def _init_fields(kind: Any) -> list[str]:
+    return [field.name for field in fields(kind) if field.init]
 
 
 def _secrets_in(name: str, value: str) -> Iterator[str]:

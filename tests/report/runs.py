@@ -14,7 +14,7 @@ from mpharness.report.reporter import Reporter
 from mpharness.spec.cases import PLACEMENTS, Case
 from mpharness.spec.collectives import COLLECTIVES
 from mpharness.spec.findings import Finding
-from mpharness.spec.options import Outputs
+from mpharness.spec.outputs import Outputs
 from mpharness.spec.records import (
     Cases,
     Curve,

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from mpharness.report.reporter import render
 from mpharness.spec.findings import Finding
-from mpharness.spec.options import Outputs
+from mpharness.spec.outputs import Outputs
 from mpharness.spec.records import Cases, Refusal, Start
 from tests.jobs import ROOT, mpi, run
 from tests.pytest_plugin.runs import run_pytest

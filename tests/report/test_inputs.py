@@ -6,7 +6,8 @@ import pytest
 from mpharness.report.files import targets
 from mpharness.report.inputs import inputs_of
 from mpharness.spec.errors import UsageError
-from mpharness.spec.options import Options, Outputs
+from mpharness.spec.options import Options
+from mpharness.spec.outputs import Outputs
 from tests.jobs import mpi, run
 
 

@@ -17,7 +17,7 @@ from mpharness.report.journal import read
 from mpharness.report.reporter import Reporter
 from mpharness.spec.errors import UsageError
 from mpharness.spec.findings import Finding
-from mpharness.spec.options import Outputs
+from mpharness.spec.outputs import Outputs
 from mpharness.spec.records import Cases, End, Shrunk, Table
 from tests.jobs import ROOT
 from tests.report.runs import CASE, COMMAND, OTHER, finding, records, report, start

@@ -6,7 +6,7 @@ import pytest
 from mpharness.report.journal import read
 from mpharness.report.reporter import Reporter
 from mpharness.spec.dtypes import DTYPES
-from mpharness.spec.options import Outputs
+from mpharness.spec.outputs import Outputs
 from mpharness.spec.records import Cases, Expected, Speed, Timing
 from tests.report.runs import CASE, COMMAND, FIXTURE, OTHER, cases, finding, report, run_of, start
 
