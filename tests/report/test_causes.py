@@ -104,6 +104,13 @@ def test_two_unrelated_bugs_are_two_causes(first, second, fields):
     assert len(causes((first, {}), (second, fields))) == 2
 
 
+def test_two_bugs_that_each_fail_under_half_of_their_collective_are_two_causes():
+    draw = random.Random(0)
+    first = (lambda c: c.collective == "allreduce" and draw.random() < 0.38, {})
+    second = (lambda c: c.collective == "gather" and draw.random() < 0.38, {"cause": "zeros"})
+    assert len(causes(first, second)) == 2
+
+
 def test_failures_at_random_are_one_cause():
     for seed in range(5):
         draw = random.Random(seed)
