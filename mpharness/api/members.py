@@ -101,12 +101,11 @@ def current_gpu(world: "World") -> "GpuAssignment":
     uuid = f"GPU-{getattr(gpu, 'uuid', device)}"  # torch 2.4 does not tell it.
     ranks_per_gpu = world.combine(max(Counter(world.on_node(uuid)).values()), max)
     models = world.count([(gpu.name, uuid)])
-    under_users_mps = world.combine(finds_mps_daemon(), any)
     return GpuAssignment(
         numbers=(device,),
         labels=(f"{device} ({gpu.name}, {uuid[:12]})",),
         ranks_per_gpu=ranks_per_gpu,
         hardware=", ".join(f"{count} x {name}" for name, count in models.most_common()),
-        taking_turns=ranks_per_gpu > 1 and not under_users_mps,
-        under_users_mps=under_users_mps,
+        shared=ranks_per_gpu > 1,
+        under_users_mps=world.combine(finds_mps_daemon(), any),
     )

@@ -44,12 +44,17 @@ class GpuAssignment(NamedTuple):
     hardware: str = ""
     """How many GPUs of each model the job uses."""
     remarks: tuple[str, ...] = ()
+    shared: bool = False
+    """Whether processes share a GPU, anywhere in the job."""
     under_mps: bool = False
-    """Whether processes share a GPU under our private MPS daemon, anywhere in the job."""
-    taking_turns: bool = False
-    """Whether processes share a GPU without MPS, anywhere in the job."""
+    """Whether they do so under our private MPS daemon."""
     under_users_mps: bool = False
     """Whether any process runs under an MPS daemon that was there before the job."""
+
+    @property
+    def taking_turns(self) -> bool:
+        """Whether processes share a GPU without MPS, anywhere in the job."""
+        return self.shared and not (self.under_mps or self.under_users_mps)
 
 
 def backend_name(world: World, options: Options) -> str:
@@ -78,30 +83,29 @@ def choose_devices(world: World, progress: Progress, options: Options) -> GpuAss
         # Streams that share a hardware queue would make one rank's kernel wait behind another's.
         os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "32")
 
-    ranks_per_gpu = world.combine(placement.ranks_per_gpu, max)
-    shared_anywhere = world.combine(processes_share, any)
-    under_mps = shared_anywhere and options.mps
-    under_users_mps = not under_mps and world.combine(finds_mps_daemon(), any)
-    taking_turns = shared_anywhere and not (under_mps or under_users_mps)
-    remarks = []
-    if ranks_per_gpu > 1:
-        remark = f"up to {ranks_per_gpu} ranks share a GPU"
-        if under_mps:
-            remark += " under a private MPS daemon"
-        elif under_users_mps:
-            remark += " under the MPS daemon that was already running"
-        elif taking_turns:
-            remark += "; processes take turns on it, so --mps is far quicker"
-        remarks.append(remark)
-    return GpuAssignment(
-        placement.devices,
-        tuple(f"{device} ({gpus[device].name}, {gpus[device].uuid[:12]})" for device in placement.devices),
-        ranks_per_gpu,
-        _count_models(world, [gpus[device] for device in placement.devices]),
-        tuple(remarks),
-        under_mps,
-        taking_turns,
-        under_users_mps,
+    shared = world.combine(processes_share, any)
+    under_mps = shared and options.mps
+    devices = GpuAssignment(
+        numbers=placement.devices,
+        labels=tuple(f"{each} ({gpus[each].name}, {gpus[each].uuid[:12]})" for each in placement.devices),
+        ranks_per_gpu=world.combine(placement.ranks_per_gpu, max),
+        hardware=_count_models(world, [gpus[device] for device in placement.devices]),
+        shared=shared,
+        under_mps=under_mps,
+        under_users_mps=not under_mps and world.combine(finds_mps_daemon(), any),
+    )
+    return devices._replace(remarks=(_on_sharing(devices),)) if devices.ranks_per_gpu > 1 else devices
+
+
+def _on_sharing(devices: GpuAssignment) -> str:
+    """Return what the header says of ranks that share a GPU."""
+    remark = f"up to {devices.ranks_per_gpu} ranks share a GPU"
+    if devices.under_mps:
+        return f"{remark} under a private MPS daemon"
+    if devices.under_users_mps:
+        return f"{remark} under the MPS daemon that was already running"
+    return (
+        f"{remark}; processes take turns on it, so --mps is far quicker" if devices.taking_turns else remark
     )
 
 

@@ -246,6 +246,5 @@ def _is_exchange_in_place(call: Case) -> bool:
 
 def _ranks_take_turns(harness: Harness) -> bool:
     """Return whether ranks share a GPU without MPS, or crowd the cores, on any node."""
-    time_sliced = harness.devices.ranks_per_gpu > 1 and not harness.options.mps
     crowded = len(harness.world.neighbours) > 2 * (os.cpu_count() or 1)
-    return harness.world.combine(time_sliced or crowded, any)
+    return harness.devices.taking_turns or harness.world.combine(crowded, any)
