@@ -22,6 +22,8 @@ from mpharness.tools.timing import bound_calls, seconds_of
 
 _ROOM = {"gpu": 2 << 30, "host": 256 << 20}
 """The buffers of the calls that are timed together may take so many bytes of each rank."""
+_FIRST_CALLS, _FIRST_BYTES = 500, 32 << 20
+"""A process's first few hundred launches on a GPU take about 2 us longer than the later ones."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,6 +33,41 @@ class BenchOptions:
     iterations: int
     warm_ups: int
     min_busbw: float | None
+
+
+class _Timer:
+    """Makes and times the calls of one case after another."""
+
+    def __init__(self, options: BenchOptions) -> None:
+        self._options, self._cold = options, options.warm_ups > 0
+        self.seconds = 0.0
+        """The time of one call of the latest case."""
+
+    def run(self, context: CaseContext) -> None:
+        """Time a case. Each call has buffers of its own, so large ones are timed in parts."""
+        harness, case, options = context.harness, context.case, self._options
+        each = footprint(case, harness.size)
+        room = _ROOM[harness.backend.memory] // harness.backend.context.ranks_per_gpu
+        most, everything = max(1, room // each), options.warm_ups + options.iterations
+        parts = [
+            (min(most, everything - done), max(options.warm_ups - done, 0))
+            for done in range(0, everything, most)
+        ]
+        if self._cold and (first := min(_FIRST_CALLS, _FIRST_BYTES // each)):
+            parts.insert(0, (first, first))
+            self._cold = False
+        total = sum(_seconds_of_part(context, *part, number) for number, part in enumerate(parts))
+        self.seconds = total / options.iterations
+
+
+def _seconds_of_part(context: CaseContext, calls: int, lead_in: int, iteration: int) -> float:
+    """Make and check so many calls of the case, and return the time of those after the first `lead_in`."""
+    trial = Trial(context, context.comm, (context.case,) * calls)
+    bound = bound_calls(trial)
+    trial.fill(iteration)
+    seconds = seconds_of(trial, bound, lead_in)
+    trial.check()
+    return seconds if lead_in < calls else 0.0
 
 
 def bus_factor(collective: str, size: int) -> float:
@@ -47,10 +84,11 @@ def bench(harness: Harness, options: BenchOptions) -> Iterator[Record]:
     plan = RunPlan(replace(harness, contract=without_uncommon(harness.contract, selection)), selection)
     yield harness.start("bench", plan.total)
     yield from harness.notes
+    timer = _Timer(options)
     for series in _sweeps(plan.items()):
         timings = []
         for placements in series:
-            for record in _measure(harness, placements, options):
+            for record in _measure(harness, placements, timer):
                 yield record
                 if isinstance(record, Timing):
                     timings.append(record)
@@ -73,20 +111,17 @@ def _series(row: Case) -> tuple[int, Case]:
     return list(DTYPES).index(row.dtype), row._replace(elements=0)
 
 
-def _measure(harness: Harness, placements: list[Item], options: BenchOptions) -> Iterator[Record]:
+def _measure(harness: Harness, placements: list[Item], timer: _Timer) -> Iterator[Record]:
     """Yield the outcomes of one row's cases, and its `Timing` if any of them ran."""
     speeds, case = {}, placements[0].case
-    seconds: list[float] = []
     for item in placements:
         case = _as_nccl_tests(item.case, harness)
-        batch = run_batch(
-            harness, [item._replace(case=case)], run=lambda context: seconds.append(_time(context, options))
-        )
+        batch = run_batch(harness, [item._replace(case=case)], run=timer.run)
         yield from records_of(batch)
         (result,) = batch.results
         ran = result.status in ("passed", "failed")
         if ran and not any(finding.kind == "error" for finding in result.findings):
-            mean = harness.world.combine(seconds[-1], sum) / harness.world.processes
+            mean = harness.world.combine(timer.seconds, sum) / harness.world.processes
             algbw = case.largest_buffer(harness.size) / mean / 1e9
             speeds[case.placement] = Speed(
                 microseconds=mean * 1e6,
@@ -114,22 +149,6 @@ def _as_nccl_tests(case: Case, harness: Harness) -> Case:
         step = lcm(lanes, harness.contract.count_step(case))
         return case._replace(elements=case.elements // step * step or case.elements)
     return case
-
-
-def _time(context: CaseContext, options: BenchOptions) -> float:
-    """Return the seconds for one call. Each has buffers of its own, so large ones are timed in parts."""
-    harness, case = context.harness, context.case
-    room = _ROOM[harness.backend.memory] // harness.backend.context.ranks_per_gpu
-    most, total = max(1, room // footprint(case, harness.size)), 0.0
-    everything = options.warm_ups + options.iterations
-    for done in range(0, everything, most):
-        trial = Trial(context, context.comm, (case,) * min(most, everything - done))
-        calls, lead_in = bound_calls(trial), max(options.warm_ups - done, 0)
-        trial.fill(done)
-        seconds = seconds_of(trial, calls, lead_in)
-        total += seconds if lead_in < len(calls) else 0
-        trial.check()
-    return total / options.iterations
 
 
 def _too_slow(timing: Timing, least: float) -> Iterator[Finding]:

@@ -33,6 +33,15 @@ def test_one_wrong_call_among_the_timed_ones_fails():
     assert "call 7 of 20" in job.report["findings"][0]["message"]
 
 
+@pytest.mark.parametrize(
+    ("counts", "warm_ups", "calls"),
+    [("8,16", 2, 500 + 2 * (2 + 3)), ("8,16", 0, 2 * 3), ("5000000", 2, 2 + 3)],
+)
+def test_only_the_first_small_case_gets_more_warm_up_calls(counts, warm_ups, calls):
+    job = harness("bench", "--placement", "outofplace", "--count", counts, "-w", warm_ups, "-n", "3")
+    assert (job.code, job.report["calls"]) == (0, calls), job.output
+
+
 @pytest.mark.parametrize(("least", "code"), [("1e-9", 0), ("1e6", 1)])
 def test_a_minimum_bandwidth_makes_it_an_acceptance_test(least, code):
     job = harness("bench", "-b", "4K", "--min-busbw", least)
