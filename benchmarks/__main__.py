@@ -1,8 +1,18 @@
 """`python -m benchmarks [NAME ...]`."""
 
 import argparse
+from importlib.util import find_spec
 
-from benchmarks import bandwidth, beside_nccl_tests, costs, features, interfaces, oracle_scaling, races
+from benchmarks import (
+    bandwidth,
+    beside_nccl_tests,
+    costs,
+    features,
+    interfaces,
+    oracle_scaling,
+    races,
+    real_kernel,
+)
 from mpharness.system.gpus import has_gpu
 
 BENCHMARKS = {
@@ -20,6 +30,7 @@ BENCHMARKS = {
     "suites": features.suites,
     "jobs": features.jobs,
     "races": races.races,
+    "flashinfer": real_kernel.flashinfer,
 }
 
 parser = argparse.ArgumentParser("python -m benchmarks")
@@ -34,6 +45,8 @@ if unknown := set(args.names) - set(BENCHMARKS):
 for name in args.names or BENCHMARKS:
     if name == "sweep" and not has_gpu():
         print("\nsweep: left out without a GPU")
+    elif name == "flashinfer" and not (has_gpu() and find_spec("flashinfer")):
+        print(f"\n{name}: left out without a GPU and flashinfer-python")
     elif name == "agreement" and not args.nccl_tests:
         print(f"\n{name}: left out without --nccl-tests")
     else:

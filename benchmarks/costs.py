@@ -27,6 +27,11 @@ def start_up(args):
     )
 
 
+def _middle_run(args, *words):
+    """Of three runs, the one with the median time. On a GPU, ending NCCL alone varies by 0.3 s."""
+    return sorted((harness(args, 2, *words) for _ in range(3)), key=lambda run: run.seconds)[1]
+
+
 def small_cases(args):
     """From the difference between two runs, so that planning and reporting count and start-up does not."""
     rows = [("at 2 processes", "us a case")]
@@ -35,7 +40,7 @@ def small_cases(args):
         ("every collective", ("--suite", "collectives"), 3),
     ):
         crossed = ("--offset", "0,1", "--data", "exact,random")
-        short, long = (harness(args, 2, *words, *crossed, *counts(n)) for n in (max(few // 10, 2), 4 * few))
+        short, long = (_middle_run(args, *words, *crossed, *counts(n)) for n in (max(few // 10, 2), 4 * few))
         cases = long.report["counts"]["passed"] - short.report["counts"]["passed"]
         rows.append((f"{name}, {cases:,} cases", 1e6 * (long.seconds - short.seconds) / cases))
     show("A small case", *rows)
