@@ -15,11 +15,8 @@ _ERRATIC = 4
 """It takes so many different stray writes to make a cluster erratic."""
 _PATTERN = 3
 """It takes so many cases to show a pattern."""
-_RELIABLE = 1 / 3
-"""A cluster is reliable if at least this share of the cases that are like its own have failed.
-
-It is below a half, since a bug may depend on something that no axis shows, such as which rank is the root.
-"""
+_RELIABLE = 0.5
+"""A cluster is reliable if at least this share of the cases that are like its own have failed."""
 _COMMON = 0.1
 """A symptom is common if it is at least this share of the commonest. Rarer ones may be chance."""
 _SPORADIC = 0.1
@@ -73,7 +70,7 @@ class Cluster:
 
     @property
     def reliable(self) -> bool:
-        """Whether it has three cases or more, and a good share of the cases like them have failed."""
+        """Whether it has three cases or more, and most cases like them have failed."""
         return len(self.cases) >= _PATTERN and self.region.failure_rate >= _RELIABLE
 
     @property

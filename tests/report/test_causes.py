@@ -104,11 +104,12 @@ def test_two_unrelated_bugs_are_two_causes(first, second, fields):
     assert len(causes((first, {}), (second, fields))) == 2
 
 
-def test_two_bugs_that_each_fail_under_half_of_their_collective_are_two_causes():
+@pytest.mark.parametrize("share", [0.2, 0.3, 0.38])
+def test_a_frequent_race_is_one_cause_though_its_symptom_follows_the_collective(share):
     draw = random.Random(0)
-    first = (lambda c: c.collective == "allreduce" and draw.random() < 0.38, {})
-    second = (lambda c: c.collective == "gather" and draw.random() < 0.38, {"cause": "zeros"})
-    assert len(causes(first, second)) == 2
+    first = (lambda c: c.collective == "allreduce" and draw.random() < share, {})
+    second = (lambda c: c.collective == "gather" and draw.random() < share, {"cause": "zeros"})
+    assert len(causes(first, second)) == 1
 
 
 def test_failures_at_random_are_one_cause():

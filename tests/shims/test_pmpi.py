@@ -16,7 +16,9 @@ FAILING = [fault for fault in FAULTS if fault.kind != "note"]
 LOOK_LIKE_ONE = {
     "second-replay": ("tail", "shifted", "stale", "past-the-end", "before-the-start"),
     "large": ("tail", "shifted", "stale", "other-nan"),
-    "other-nan": ("truncate",),
+    "late-in-group": ("other-nan",),
+    "last-root": ("other-nan",),
+    "past-a-power-of-two": ("other-nan", "no-nan"),
     "no-nan": ("no-infinity",),
 }
 """Each fault, with the unrelated ones that share its entry. docs/reference/reports.md gives the reasons."""
