@@ -82,9 +82,11 @@ class ReplayCommand(NamedTuple):
     processes: int
     settings: dict[str, str]
 
-    def for_run(self, options: Options, seed: int) -> str:
+    def for_run(self, options: Options, seed: int, subcommand: str = "") -> str:
         """Return the command without a selection. With ` --case ID` after it, it replays a case."""
         words = _launch_words(self.processes, options)
+        if subcommand:
+            words.insert(words.index("mpharness") + 1, subcommand)
         if self.settings:
             words = ["env", *(f"{name}={value}" for name, value in self.settings.items()), *words]
         for flag, value, default in (

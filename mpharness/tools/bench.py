@@ -1,29 +1,23 @@
 """`mpharness bench`: latency and bandwidth as nccl-tests defines them, with every timed call checked."""
 
+import shlex
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import groupby
 from math import lcm
 
-from mpharness.memory.layout import footprint
 from mpharness.run.batch import Item, run_batch
-from mpharness.run.context import CaseContext
 from mpharness.run.harness import Harness
 from mpharness.run.plan import RunPlan
 from mpharness.run.runner import records_of
-from mpharness.run.trial import Trial
 from mpharness.spec.cases import Case
 from mpharness.spec.collectives import COLLECTIVES
+from mpharness.spec.data import FILE
 from mpharness.spec.dtypes import DTYPES
 from mpharness.spec.findings import Finding
 from mpharness.spec.records import Record, Speed, Timing
 from mpharness.spec.suites.ops import without_uncommon
-from mpharness.tools.timing import bound_calls, seconds_of
-
-_ROOM = {"gpu": 2 << 30, "host": 256 << 20}
-"""The buffers of the calls that are timed together may take so many bytes of each rank."""
-_FIRST_CALLS, _FIRST_BYTES = 500, 32 << 20
-"""A process's first few hundred launches on a GPU take about 2 us longer than the later ones."""
+from mpharness.tools.timing import CaseTimer
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,41 +27,6 @@ class BenchOptions:
     iterations: int
     warm_ups: int
     min_busbw: float | None
-
-
-class _Timer:
-    """Makes and times the calls of one case after another."""
-
-    def __init__(self, options: BenchOptions) -> None:
-        self._options, self._cold = options, options.warm_ups > 0
-        self.seconds = 0.0
-        """The time of one call of the latest case."""
-
-    def run(self, context: CaseContext) -> None:
-        """Time a case. Each call has buffers of its own, so large ones are timed in parts."""
-        harness, case, options = context.harness, context.case, self._options
-        each = footprint(case, harness.size)
-        room = _ROOM[harness.backend.memory] // harness.backend.context.ranks_per_gpu
-        most, everything = max(1, room // each), options.warm_ups + options.iterations
-        parts = [
-            (min(most, everything - done), max(options.warm_ups - done, 0))
-            for done in range(0, everything, most)
-        ]
-        if self._cold and (first := min(_FIRST_CALLS, _FIRST_BYTES // each)):
-            parts.insert(0, (first, first))
-            self._cold = False
-        total = sum(_seconds_of_part(context, *part, number) for number, part in enumerate(parts))
-        self.seconds = total / options.iterations
-
-
-def _seconds_of_part(context: CaseContext, calls: int, lead_in: int, iteration: int) -> float:
-    """Make and check so many calls of the case, and return the time of those after the first `lead_in`."""
-    trial = Trial(context, context.comm, (context.case,) * calls)
-    bound = bound_calls(trial)
-    trial.fill(iteration)
-    seconds = seconds_of(trial, bound, lead_in)
-    trial.check()
-    return seconds if lead_in < calls else 0.0
 
 
 def bus_factor(collective: str, size: int) -> float:
@@ -84,11 +43,11 @@ def bench(harness: Harness, options: BenchOptions) -> Iterator[Record]:
     plan = RunPlan(replace(harness, contract=without_uncommon(harness.contract, selection)), selection)
     yield harness.start("bench", plan.total)
     yield from harness.notes
-    timer = _Timer(options)
+    timer = CaseTimer(options.iterations, options.warm_ups)
     for series in _sweeps(plan.items()):
         timings = []
         for placements in series:
-            for record in _measure(harness, placements, timer):
+            for record in _measure(harness, placements, timer, options):
                 yield record
                 if isinstance(record, Timing):
                     timings.append(record)
@@ -111,20 +70,24 @@ def _series(row: Case) -> tuple[int, Case]:
     return list(DTYPES).index(row.dtype), row._replace(elements=0)
 
 
-def _measure(harness: Harness, placements: list[Item], timer: _Timer) -> Iterator[Record]:
+def _measure(
+    harness: Harness, placements: list[Item], timer: CaseTimer, options: BenchOptions
+) -> Iterator[Record]:
     """Yield the outcomes of one row's cases, and its `Timing` if any of them ran."""
     speeds, case = {}, placements[0].case
     for item in placements:
         case = _as_nccl_tests(item.case, harness)
         batch = run_batch(harness, [item._replace(case=case)], run=timer.run)
-        yield from records_of(batch)
+        for record in records_of(batch):
+            if isinstance(record, Finding):
+                record = replace(record, replay=_replay(harness, case, options))
+            yield record
         (result,) = batch.results
         ran = result.status in ("passed", "failed")
         if ran and not any(finding.kind == "error" for finding in result.findings):
-            mean = harness.world.combine(timer.seconds, sum) / harness.world.processes
-            algbw = case.largest_buffer(harness.size) / mean / 1e9
+            algbw = case.largest_buffer(harness.size) / timer.seconds / 1e9
             speeds[case.placement] = Speed(
-                microseconds=mean * 1e6,
+                microseconds=timer.seconds * 1e6,
                 algbw=algbw,
                 busbw=algbw * bus_factor(case.collective, harness.size),
                 wrong=sum(finding.wrong or 1 for finding in result.findings if not finding.note),
@@ -140,6 +103,24 @@ def _measure(harness: Harness, placements: list[Item], timer: _Timer) -> Iterato
             outofplace=speeds.get("outofplace"),
             inplace=speeds.get("inplace"),
         )
+
+
+def _replay(harness: Harness, case: Case, options: BenchOptions) -> str:
+    """Return the command that times this case again. A single call might not fail."""
+    axes = {
+        "--collective": case.collective,
+        "-d": case.dtype,
+        "-o": case.op,
+        "-r": case.root,
+        "--count": case.elements,
+        "--placement": case.placement,
+        "--offset": case.offset,
+        "--data": None if case.data == FILE else case.data,
+        "-n": options.iterations,
+        "-w": options.warm_ups,
+    }
+    words = [str(word) for axis in axes.items() if axis[1] is not None for word in axis]
+    return f"{harness.replay.for_run(harness.options, harness.options.seed, 'bench')} {shlex.join(words)}"
 
 
 def _as_nccl_tests(case: Case, harness: Harness) -> Case:

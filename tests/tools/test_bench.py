@@ -1,6 +1,10 @@
+from unittest.mock import Mock
+
 import pytest
 
+from mpharness.tools.timing import CaseTimer
 from tests.jobs import harness
+from tests.shims.planted import replay
 
 
 def rows(job):
@@ -31,15 +35,22 @@ def test_one_wrong_call_among_the_timed_ones_fails():
     assert job.code == 1, job.output
     assert [(row[8], row[12]) for row in rows(job)] == [("0", "1")]
     assert "call 7 of 20" in job.report["findings"][0]["message"]
+    again = replay(job.report["findings"][0], env={"EVERY": "7"})
+    assert "call 7 of 20" in again.report["findings"][0]["message"], again.output
 
 
 @pytest.mark.parametrize(
-    ("counts", "warm_ups", "calls"),
-    [("8,16", 2, 500 + 2 * (2 + 3)), ("8,16", 0, 2 * 3), ("5000000", 2, 2 + 3)],
+    ("seconds", "iterations", "warm_ups", "times"),
+    [(1e-5, 20, 5, [21, 1]), (1e-3, 20, 5, [1, 1]), (1e-5, 20, 0, [1, 1]), (1e-5, 500, 5, [1, 1])],
 )
-def test_only_the_first_small_case_gets_more_warm_up_calls(counts, warm_ups, calls):
-    job = harness("bench", "--placement", "outofplace", "--count", counts, "-w", warm_ups, "-n", "3")
-    assert (job.code, job.report["calls"]) == (0, calls), job.output
+def test_only_a_quick_case_of_a_cold_process_is_timed_again(seconds, iterations, warm_ups, times):
+    timer, counted = CaseTimer(iterations, warm_ups), []
+    context = Mock(**{"harness.world.processes": 1, "harness.world.combine": lambda value, _: value})
+    for _ in times:
+        timer._seconds_of_a_call = Mock(return_value=seconds)
+        timer.run(context)
+        counted.append(timer._seconds_of_a_call.call_count)
+    assert counted == times
 
 
 @pytest.mark.parametrize(("least", "code"), [("1e-9", 0), ("1e6", 1)])
