@@ -16,6 +16,8 @@ from mpharness.spec.records import Table
 
 _CAUSES_IN_FULL, _CAUSES, _REASONS, _ROWS, _FINDING_LINES, _MATRIX = 6, 20, 6, 200, 120, 12
 _BRIEF_LINES, _SYMPTOMS, _SHORT_FINDING_LINES = 5, 5, 16
+_PADDED = 72
+"""No column is padded to more than this, since one program's id can be hundreds of characters long."""
 _LACKS, _LACKS_NAMED = ("the backend has no ", "the backend lacks the feature "), 4
 _FAMILIES = ("int", "uint", "float8", "float", "C signed", "C unsigned", "")
 
@@ -26,7 +28,7 @@ def summary(tally: Tally, *, live: bool, verbosity: int = 0) -> Iterator[Console
     if verbosity > 0:
         sections += [_grid(tally), _reasons(tally, "skipped"), _reasons(tally, "disabled"), _profile(tally)]
     if verbosity >= 0:
-        sections += [*map(_table, tally.tables.values()), _links(tally)]
+        sections += [*(_table(table, verbosity) for table in tally.tables.values()), _links(tally)]
     if verbosity > 0 or (verbosity == 0 and any(curve.leaks for curve in tally.curves)):
         sections.append(_leaks(tally))
     if verbosity > 0 or tally.strict:
@@ -99,17 +101,21 @@ def _commonest(reasons: Sequence[tuple[str, int]]) -> str:
     return "; ".join(parts)
 
 
-def _aligned(rows: Sequence[Sequence[object]]) -> Iterator[str]:
-    cells = [[cell(value).replace("\n", " ") for value in row] for row in rows[: _ROWS + 1]]
+def _aligned(rows: Sequence[Sequence[object]], most: int = _ROWS) -> Iterator[str]:
+    cells = [[cell(value).replace("\n", " ") for value in row] for row in rows[: most + 1]]
     widths = [max(len(row[at]) for row in cells if at < len(row)) for at in range(max(map(len, cells)))]
     for row in cells:
-        yield "  " + "  ".join(text.ljust(width) for text, width in zip(row, widths, strict=False))
+        yield "  " + "  ".join(
+            text.ljust(min(width, _PADDED)) for text, width in zip(row, widths, strict=False)
+        )
     if len(rows) > len(cells):
         yield f"  and {several(len(rows) - len(cells), 'more row')}"
 
 
-def _table(table: Table) -> list[ConsoleLine]:
-    return [Toned(table.title, "title"), *_aligned([table.columns, *table.rows])]
+def _table(table: Table, verbosity: int) -> list[ConsoleLine]:
+    brief = table.name == "soak_failures" and verbosity <= 0  # The entries tell of the same failures.
+    rows = _aligned([table.columns, *table.rows], _BRIEF_LINES if brief else _ROWS)
+    return [Toned(table.title, "title"), *rows]
 
 
 def _wrapped(head: str, text: str) -> list[str]:

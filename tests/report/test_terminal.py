@@ -7,7 +7,7 @@ from mpharness.report.journal import read
 from mpharness.report.reporter import Reporter
 from mpharness.spec.dtypes import DTYPES
 from mpharness.spec.outputs import Outputs
-from mpharness.spec.records import Cases, Expected, Speed, Timing
+from mpharness.spec.records import Cases, Expected, Speed, Table, Timing
 from tests.report.runs import CASE, COMMAND, FIXTURE, OTHER, cases, finding, report, run_of, start
 
 
@@ -153,3 +153,11 @@ def test_what_the_backend_lacks_is_said_once():
     run = [start(), Cases(passed=(CASE,), skipped=skipped | {"overlap needs 3 ranks": (OTHER,)})]
     line = "Not tested here: the backend has no avg of int8, uint8, int32 (3); overlap needs 3 ranks (1)"
     assert line in shown(run, io.StringIO(), verbosity=0).splitlines()
+
+
+def test_a_soak_lists_five_failed_cases_unless_more_are_asked_for():
+    rows = (*((f"case-{number}", 1) for number in range(9)), ("x" * 400, 1))
+    table = Table(name="soak_failures", title="Failures", columns=("case", "failures"), rows=rows)
+    brief, full = (shown([start(), table], io.StringIO(), verbosity) for verbosity in (0, 1))
+    assert (brief.count("case-"), "and 5 more rows" in brief) == (5, True)
+    assert [len(line) < 100 for line in full.splitlines() if "case-" in line] == [True] * 9
