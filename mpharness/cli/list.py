@@ -11,6 +11,7 @@ from mpharness.spec.collectives import COLLECTIVES
 from mpharness.spec.contract import Contract, known_features
 from mpharness.spec.disabling import DisableList
 from mpharness.spec.dtypes import DTYPES
+from mpharness.spec.errors import UsageError
 from mpharness.spec.layouts import LAYOUTS
 from mpharness.spec.ops import OPS
 from mpharness.spec.options import Selection
@@ -59,9 +60,11 @@ def execute(args: argparse.Namespace) -> int:
         while some := list(islice(ids, _IDS_IN_A_WRITE)):
             print("\n".join(some))
         sys.stdout.flush()
-    except BrokenPipeError:  # As under `head`.
+    except OSError as error:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 0
+        if isinstance(error, BrokenPipeError):  # As under `head`.
+            return 0
+        raise UsageError(f"cannot write the list: {error.strerror}") from None
     if selection.shard != (1, 1):
         disabled.try_on(case.id for case in select(replace(selection, shard=(1, 1)), _EVERYTHING, size))
     for remark in disabled.remarks():
