@@ -19,6 +19,6 @@ def test_no_class_name_has_two_meanings():
     for path in (ROOT / "mpharness").rglob("*.py"):
         for node in ast.parse(path.read_text()).body:
             if name := type_named_by(node):
-                homes[name].append(str(path.relative_to(ROOT)))
+                homes[name.lstrip("_")].append(str(path.relative_to(ROOT)))
     assert len(homes) > 100
     assert {name: paths for name, paths in homes.items() if len(paths) > 1} == {}

@@ -92,7 +92,7 @@ def _in_c(operand: Any, dtype: np.dtype[Any]) -> str:
     return f"(({C_TYPES[dtype.name]}){source})"
 
 
-class _Place(NamedTuple):
+class _ArrayNumber(NamedTuple):
     """It stands for an array, by its number."""
 
     number: int
@@ -106,13 +106,13 @@ class _Node(NamedTuple):
 
 
 def _outline(thing: Any, array_type: type, arrays: list[Any]) -> Any:
-    """Return something with `_Place`s for its arrays, which are added to `arrays` unless they are there."""
+    """Return something with numbers for its arrays, which are added to `arrays` unless they are there."""
     if isinstance(thing, array_type):
         for number, known in enumerate(arrays):
             if known is thing:
-                return _Place(number)
+                return _ArrayNumber(number)
         arrays.append(thing)
-        return _Place(len(arrays) - 1)
+        return _ArrayNumber(len(arrays) - 1)
     if isinstance(thing, tuple):
         parts: Any = thing
     elif is_dataclass(thing):
@@ -124,7 +124,7 @@ def _outline(thing: Any, array_type: type, arrays: list[Any]) -> Any:
 
 def _filled(outline: Any, arrays: Sequence[Any]) -> Any:
     """Return what an outline stands for, with these arrays."""
-    if isinstance(outline, _Place):
+    if isinstance(outline, _ArrayNumber):
         return arrays[outline.number]
     if not isinstance(outline, _Node):
         return outline

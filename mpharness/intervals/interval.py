@@ -27,7 +27,7 @@ class Evaluation:
         return FORMATS[self.rules.dtype]
 
 
-class _Size(int):
+class _CallableSize(int):
     """The number of elements, as NumPy's `size` is, which can also be called, as torch's is."""
 
     shape: tuple[int, ...]
@@ -85,8 +85,8 @@ class IntervalArray:
         return len(self.shape)
 
     @property
-    def size(self) -> _Size:
-        size = _Size(self.content.low.size)
+    def size(self) -> _CallableSize:
+        size = _CallableSize(self.content.low.size)
         size.shape = self.shape
         return size
 

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 SEEDS = 2
 """The palettes of only so many seeds are kept."""
 
-_Request = tuple[str | None, str, str, str, int, int]
+_PaletteKey = tuple[str | None, str, str, str, int, int]
 """A call's op, dtype, data and placement, the number of ranks, and the seed."""
 
 
@@ -64,7 +64,7 @@ class Palettes:
         """`progress` is called after each piece of a file, since a large one takes longer than a step may."""
         self._progress = progress
         self._group, self._arithmetic, self._data_file = group, arithmetic, data_file
-        self._asked: dict[_Request, Palette] = {}
+        self._asked: dict[_PaletteKey, Palette] = {}
         self._made: dict[int, dict[Recipe | _Moved, Palette]] = {}
         """The palettes by seed, and then by what decides their values."""
         self._to_nearest: Palettes | None = None
@@ -117,7 +117,7 @@ class Palettes:
             made.update(zip(batch, self._reduce(batch), strict=True))
         self._asked.update((request, made[need]) for request, need in needs.items())
 
-    def _need(self, request: _Request) -> Recipe | _Moved:
+    def _need(self, request: _PaletteKey) -> Recipe | _Moved:
         op, name, data, placement, size, seed = request
         dtype = DTYPES[DTYPES[name].storage]
         if dtype.composite:

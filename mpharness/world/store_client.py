@@ -16,7 +16,7 @@ _RETRY_SECONDS = 0.05
 _GREETING_SECONDS = 30.0
 
 
-class _Request(IntEnum):
+class _Opcode(IntEnum):
     """The request codes of torch's TCPStore protocol."""
 
     VALIDATE = 0
@@ -35,22 +35,22 @@ class StoreClient:
         self._socket = _connect(host, port, time.monotonic() + seconds)
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._socket.settimeout(_GREETING_SECONDS)
-        self._send(_Request.VALIDATE, _MAGIC_NUMBER)
+        self._send(_Opcode.VALIDATE, _MAGIC_NUMBER)
         if self.check(["mpharness/never set"]):
             raise ConnectionError("what listens there is not a store")
         self._socket.settimeout(None)
 
     def set(self, key: str, value: bytes) -> None:
-        self._send(_Request.SET, _key(key), _COUNT.pack(len(value)), value)
+        self._send(_Opcode.SET, _key(key), _COUNT.pack(len(value)), value)
 
     def get(self, key: str) -> bytes:
         """Return the value of a key that exists."""
-        self._send(_Request.GET, _key(key))
+        self._send(_Opcode.GET, _key(key))
         return self._read(self._read_count())
 
     def check(self, keys: list[str]) -> bool:
         """Return whether all the keys exist."""
-        self._send(_Request.CHECK, _COUNT.pack(len(keys)), *map(_key, keys))
+        self._send(_Opcode.CHECK, _COUNT.pack(len(keys)), *map(_key, keys))
         reply = self._read(1)
         if reply not in (b"\0", b"\1"):
             raise ConnectionError("what listens there is not a store")
@@ -58,17 +58,17 @@ class StoreClient:
 
     def wait(self, keys: list[str], timeout: timedelta) -> None:
         """Wait until all the keys exist. The timeout is left to the watchdog."""
-        self._send(_Request.WAIT, _COUNT.pack(len(keys)), *map(_key, keys))
+        self._send(_Opcode.WAIT, _COUNT.pack(len(keys)), *map(_key, keys))
         self._read(1)
 
     def delete_key(self, key: str) -> bool:
-        self._send(_Request.DELETE, _key(key))
+        self._send(_Opcode.DELETE, _key(key))
         return self._read_count() == 1
 
     def close(self) -> None:
         self._socket.close()
 
-    def _send(self, request: _Request, *parts: bytes) -> None:
+    def _send(self, request: _Opcode, *parts: bytes) -> None:
         self._socket.sendall(b"".join((bytes([request]), *parts)), socket.MSG_NOSIGNAL)
 
     def _read(self, length: int) -> bytes:

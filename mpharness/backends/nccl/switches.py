@@ -92,7 +92,7 @@ def switch_sums(context: Context, version: int, *, windows: bool = False) -> Swi
 
     `version` is NCCL's, as in 22809, and `windows` says whether calls may use symmetric windows.
     """
-    settings = _Settings(context)
+    settings = _NcclVariables(context)
     hosts, gpus = _hosts_and_gpus_on_a_switch(context, settings)
     routes = []
     if gpus >= 2 and settings.number("NCCL_NVLS_ENABLE", 2):
@@ -119,7 +119,7 @@ def switch_rounding(context: Context) -> list[str]:
 
     Such code may use multicast for any call, whatever NCCL's settings are. All processes call this together.
     """
-    settings = _Settings(context)
+    settings = _NcclVariables(context)
     hosts, gpus = _hosts_and_gpus_on_a_switch(context, settings)
     names = [route.name for route in _collnet(settings, hosts)]
     if gpus >= 2:
@@ -127,13 +127,13 @@ def switch_rounding(context: Context) -> list[str]:
     return _remarks(", ".join(sorted(context.world.union(names))))
 
 
-def _hosts_and_gpus_on_a_switch(context: Context, settings: "_Settings") -> tuple[int, int]:
+def _hosts_and_gpus_on_a_switch(context: Context, settings: "_NcclVariables") -> tuple[int, int]:
     hosts = len(context.world.union([_host(context)]))
     across_hosts = hosts > 1 and bool(settings.number("NCCL_MNNVL_ENABLE", 2))
     return hosts, _most_gpus_on_one_switch(context, across_hosts=across_hosts)
 
 
-def _collnet(settings: "_Settings", hosts: int) -> list[Route]:
+def _collnet(settings: "_NcclVariables", hosts: int) -> list[Route]:
     """Return CollNet's route, if it is on. NCCL scales the inputs, and the plug-in picks the dtypes."""
     route = Route("CollNet", ("sum", "avg", "premulsum"), (), ("collnetdirect", "collnetchain"))
     enabled = settings.number("NCCL_COLLNET_ENABLE", 0)
@@ -141,7 +141,7 @@ def _collnet(settings: "_Settings", hosts: int) -> list[Route]:
     return [route] if enabled and enough_hosts and settings.may_choose(route.algorithms) else []
 
 
-class _Settings:
+class _NcclVariables:
     """NCCL's variables, from the environment, from its configuration files, and from the run's cases."""
 
     def __init__(self, context: Context) -> None:
