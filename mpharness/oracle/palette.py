@@ -129,6 +129,13 @@ class MovedPalette(Palette):
         return np.tile(right_values(self._row, key, indices)[0], (len(ranks), 1))
 
 
+@lru_cache(maxsize=16)
+def _in_order(length: int, columns: int) -> tuple[Indices, Bits]:
+    """Return each element's column, in a row that repeats them in order, and its entry of `Alternatives`."""
+    places = np.arange(length) % columns
+    return places, places.astype(np.uint32) + 1
+
+
 class ReducedPalette(Palette):
     """The palette of a reduction. A rank's row is made when it is first needed."""
 
@@ -146,10 +153,10 @@ class ReducedPalette(Palette):
         most = rows.right_ranges(recipe)
         if most > 1:
             # The designs of probes and flags count on their columns standing in order.
-            self._layout = np.arange(len(self._layout)) % recipe.columns
+            self._layout, entries = _in_order(len(self._layout), recipe.columns)
             ranges = answers[:, : 2 * most].reshape(len(answers), -1, 2)
             table = np.concatenate((ranges[:1, 1:], ranges[:, 1:]))
-            self._expected = self._spread(low, slack, Alternatives(self._layout.astype(np.uint32) + 1, table))
+            self._expected = self._spread(low, slack, Alternatives(entries, table))
             low, slack = hull(ranges)
         else:
             self._expected = self._between(low, slack)

@@ -47,6 +47,12 @@ def count_ranges(ranges: Bits) -> Bits:
 
 
 def hull(ranges: Bits) -> tuple[Bits, Bits]:
-    """Return the lowest value and the slack of the shortest range that holds all of each column's."""
-    low, slack = merged(ranges[:, :, 0].T, ranges[:, :, 1].T, 1)[:, 0].T
+    """Return the lowest value and the slack of the shortest range that holds all of each column's.
+
+    The ranges are a result of `merged`.
+    """
+    hulls, several = ranges[:, 0].copy(), np.flatnonzero(count_ranges(ranges) > 1)
+    if len(several):
+        hulls[several] = merged(ranges[several, :, 0].T, ranges[several, :, 1].T, 1)[:, 0]
+    low, slack = hulls.T
     return low, slack

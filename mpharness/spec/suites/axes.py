@@ -12,6 +12,7 @@ rotates the kinds of call too, and gives one case for each count.
 import random
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 from itertools import product
 from typing import Any, NamedTuple, TypeVar
 
@@ -148,7 +149,7 @@ class Axes:
             return []
         if COLLECTIVES[kind.collective].synchronizes:
             return [(dtypes[0], 0)]
-        if self.named_counts or self.selection.exhaustive:
+        if self.named_counts or self.selection.exhaustive or len(self.dtypes) == 1:
             pairs = list(product(dtypes, self.named_counts or default_counts))
         else:
             pairs = list(zip(deck.deal(dtypes, len(default_counts)), default_counts, strict=True))
@@ -305,8 +306,13 @@ class _DtypeDeck:
     """
 
     def __init__(self, seed: int) -> None:
-        self._random = random.Random(seed)
+        self._seed = seed
         self._left: list[str] = []
+
+    @cached_property
+    def _random(self) -> random.Random:
+        """Most decks are never dealt from, and seeding takes as long as making several cases."""
+        return random.Random(self._seed)
 
     def deal(self, dtypes: list[str], number: int) -> list[str]:
         """Return `number` of these dtypes. Too few for a whole deck go on from where the last deal ended."""
