@@ -118,13 +118,23 @@ def distance(large: Cluster, small: Cluster) -> float:
 
 def apart(large: Cluster, small: Cluster) -> bool:
     """Return whether the run gives a reason to think that two clusters have different causes."""
-    if large.family != small.family:
+    if large.family != small.family or under_own_settings(large, small):
         return True
     if _unexplained_part(large, small):
         return False
     if not alike(large, small):
         return _unrelated(large, small) or _passes_lie_between(large, small)
     return not _same_weakness(large.region, small.region) and _passes_lie_between(large, small)
+
+
+def under_own_settings(large: Cluster, small: Cluster) -> bool:
+    """Return whether they are in different collectives, and the larger is confined to settings of its own.
+
+    Such settings force different algorithms, and cases under different ones never run in one batch.
+    """
+    one, other = large.region, small.region
+    differ = all(one.values[axis].isdisjoint(other.values[axis]) for axis in ("collective", "settings"))
+    return differ and "settings" in one.limits
 
 
 def _unexplained_part(large: Cluster, small: Cluster) -> bool:

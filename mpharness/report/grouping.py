@@ -21,6 +21,7 @@ from mpharness.report.clusters import (
     apart,
     distance,
     family_of,
+    under_own_settings,
 )
 from mpharness.report.features import CallRegion, Passed
 from mpharness.spec.cases import Case
@@ -132,7 +133,7 @@ def _with_damage_joined(clusters: list[Cluster]) -> list[Cluster]:
     # The sporadic ones go first, since they may show that the source is erratic.
     for cluster in sorted(smaller, key=lambda each: each.reliable):
         damage = cluster.erratic or all(map(source.may_cause, cluster.diagnoses))
-        if damage and (source.erratic or not cluster.reliable):
+        if damage and (source.erratic or not cluster.reliable) and not under_own_settings(source, cluster):
             source.absorb(cluster)
         else:
             kept.append(cluster)

@@ -183,6 +183,26 @@ def test_the_failures_of_a_run_of_one_special_scenario_are_one_cause():
     assert len(tally.failures.causes) == 1
 
 
+def test_bugs_of_different_collectives_under_different_algorithms_are_apart():
+    def forced(collective, algorithm, counts):
+        return [f"{collective}-int32-{count}-outofplace@ALGORITHM={algorithm}" for count in counts]
+
+    told = dict.fromkeys(forced("gather", "g0", (3, 9, 40)), ("overrun", "past the end"))
+    told |= dict.fromkeys(forced("broadcast", "b0", (5, 30)), ("wrong-value", "unexplained values"))
+    every = [
+        case
+        for collective in ("gather", "broadcast")
+        for number in range(30)
+        for case in forced(collective, f"{collective[0]}{number}", (2, 3, 4, 5, 9, 17, 30, 35, 40, 41))
+    ]
+    tally = Tally()
+    tally.add(start())
+    for case, (kind, cause) in told.items():
+        tally.add(finding(case, kind=kind, cause=cause))
+    tally.add(Cases(passed=tuple(case for case in every if case not in told), failed=tuple(told)))
+    assert [cause.count for cause in tally.failures.causes] == [3, 2]
+
+
 def named(*ids):
     return lambda case: case.id in ids
 
