@@ -77,7 +77,7 @@ def agreement(args):
     words = ("-b", "8", "-e", "256M", "-f", "2", "-n", "50", "-w", "5")
     with sharing(args) as env:
         reference, ours = [], []
-        for _ in range(5):
+        for _ in range(11):  # A small call's time moves by 1 to 3 us from run to run.
             reference.append(rows_of(theirs(args, env, 2, "all_reduce", *words)))
             ours.append(rows_of(harness(args, 2, "bench", *words, env=env)))
     rows = [("bytes", "nccl-tests", "mpharness", "%", "in place", "mpharness", "%")]
