@@ -43,6 +43,12 @@ def timed(command, env=None):
     return Run(*map(float, figures.split()), "\n".join(lines))
 
 
+def torchrun_command(processes, words):
+    """The command that starts Python with these arguments in so many processes of this machine."""
+    torchrun = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
+    return [sys.executable, *torchrun, f"--nproc-per-node={processes}", *words]
+
+
 def alone(*words):
     return timed([sys.executable, "-m", "mpharness", *words])
 

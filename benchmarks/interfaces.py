@@ -12,7 +12,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
-from benchmarks.common import ROOT, show
+from benchmarks.common import ROOT, show, torchrun_command
 from mpharness.launch.mpirun import launch_command
 
 WAYS = ("command line", "API", "pytest")
@@ -45,8 +45,7 @@ class Cost(NamedTuple):
 def _run(words: list[str], processes: int, folder: Path, launcher: str = "mpirun") -> float:
     """Return the seconds that Python takes with these arguments, in so many processes."""
     if launcher == "torchrun":
-        torchrun = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
-        command = [sys.executable, *torchrun, f"--nproc-per-node={processes}", *words]
+        command = torchrun_command(processes, words)
     else:
         command = launch_command(processes, [sys.executable, *words])
     environment = {**os.environ, "PYTHONPATH": str(ROOT), "OMP_NUM_THREADS": "1"}

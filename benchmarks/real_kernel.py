@@ -1,19 +1,17 @@
 """What 500 shapes of FlashInfer's fused kernel take to check, on two ranks that share a GPU under MPS."""
 
-import sys
 import time
 
 from benchmarks.beside_nccl_tests import sharing
-from benchmarks.common import show, timed
+from benchmarks.common import show, timed, torchrun_command
 
 
 def flashinfer(args):
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
     with sharing(args) as env:
         # The kernels of both ranks must fit on the GPU together, and torch must keep its own NCCL.
         env["CUDA_MPS_ACTIVE_THREAD_PERCENTAGE"] = "48"
         del env["LD_LIBRARY_PATH"]
-        run = timed([*torchrun, "--nproc-per-node=2", "-m", "benchmarks.real_kernel"], env)
+        run = timed(torchrun_command(2, ["-m", "benchmarks.real_kernel"]), env)
     rows = [line.split()[1:] for line in run.output.splitlines() if line.startswith("shapes:")]
     show("FlashInfer's one-shot kernel in bfloat16, start-up left out", ("shapes", "seconds"), *rows)
 
