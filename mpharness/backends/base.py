@@ -3,7 +3,6 @@
 from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
-from functools import partial
 from inspect import getfile
 from threading import Thread
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
@@ -181,9 +180,15 @@ class Backend:
         """Return a context whose calls may finish in any order, by its end. Groups may nest."""
         return nullcontext()
 
-    def bind(self, call: Call) -> Callable[[], object]:
-        """Return the call, ready to be made again and again. Timed calls and races come from here."""
-        return partial(getattr(self, call.collective), call)
+    def bind(self, calls: Sequence[Call]) -> Callable[[], None]:
+        """Return a function that makes these calls back to back. Timed calls and races come from here."""
+        ready = [(getattr(self, call.collective), call) for call in calls]
+
+        def make() -> None:
+            for method, call in ready:
+                method(call)
+
+        return make
 
     def poll(self) -> None:
         """Raise LibraryError if the library has failed in the background."""

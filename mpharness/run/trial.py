@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from functools import partial
 from hashlib import blake2b
 
 from msgspec.structs import replace
@@ -184,10 +183,18 @@ class Trial:
             for number in range(len(self.calls)):
                 self.make(number)
 
-    def bind(self, parts: Sequence[Call]) -> Callable[[], object]:
-        """Return one call, from the members' parts in it, with all preparation done beforehand."""
-        bound = [self._harness.backend.bind(part) for part in parts]
-        return bound[0] if len(bound) == 1 else partial(self.together, bound)
+    def bind(self, calls: Sequence[Sequence[Call]]) -> Callable[[], None]:
+        """Return a function that makes these calls back to back, each given as the members' parts in it."""
+        backend = self._harness.backend
+        if len(self.layouts) == 1:
+            return backend.bind([part for (part,) in calls])
+        bound = [[backend.bind([part]) for part in parts] for parts in calls]
+
+        def make() -> None:
+            for parts in bound:
+                self.together(parts)
+
+        return make
 
     def together(self, parts: Sequence[Callable[[], object]]) -> None:
         """Make the members' parts in one call, which takes a group if there are several."""

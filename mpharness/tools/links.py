@@ -22,7 +22,7 @@ from mpharness.spec.findings import RANKS_KEPT, Finding
 from mpharness.spec.limits import fitted
 from mpharness.spec.records import Links, Record
 from mpharness.tools.bad_links import Culprit, Link, blame
-from mpharness.tools.timing import bound_calls, seconds_of
+from mpharness.tools.timing import stopwatch
 
 MOST_RANKS = 4096
 _REPEATS = 4
@@ -170,10 +170,10 @@ class _Survey:
 def _time(context: CaseContext) -> Iterator[float]:
     """Make and check a round's exchange several times, and yield the seconds that each took."""
     trial = Trial(context, context.comm, (context.case,))
-    calls = bound_calls(trial)
+    measure = stopwatch(trial)
     for iteration in range(_REPEATS):
         trial.fill(iteration)
-        yield seconds_of(trial, calls)
+        yield measure()
         trial.check()
 
 

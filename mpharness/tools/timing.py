@@ -1,7 +1,7 @@
 """Timing calls whose results are checked afterwards."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from itertools import count
 
 from mpharness.memory.layout import footprint
@@ -52,10 +52,11 @@ class CaseTimer:
         everything = self._warm_ups + self._iterations
         for done in range(0, everything, most):
             trial = Trial(context, context.comm, (case,) * min(most, everything - done))
-            calls, lead_in = bound_calls(trial), max(self._warm_ups - done, 0)
+            lead_in = max(self._warm_ups - done, 0)
+            measure = stopwatch(trial, lead_in)
             trial.fill(next(rounds))
-            seconds = seconds_of(trial, calls, lead_in)
-            total += seconds if lead_in < len(calls) else 0
+            seconds = measure()
+            total += seconds if lead_in < len(trial.calls) else 0
             trial.check()
         return total / self._iterations
 
@@ -64,32 +65,30 @@ def _room(harness: Harness) -> int:
     return _ROOM[harness.backend.memory] // harness.backend.context.ranks_per_gpu
 
 
-def bound_calls(trial: Trial) -> list[Callable[[], object]]:
-    """Return each of the trial's calls, for all local ranks, with all preparation done beforehand."""
-    slots = range(len(trial.comm.members))
-    return [trial.bind([trial.call(number, slot) for slot in slots]) for number in range(len(trial.calls))]
-
-
-def seconds_of(trial: Trial, calls: Sequence[Callable[[], object]], lead_in: int = 0) -> float:
-    """Return the time from a common start until this process's ranks have finished these calls.
+def stopwatch(trial: Trial, lead_in: int = 0) -> Callable[[], float]:
+    """Return a function that makes the trial's calls, and returns their seconds from a common start.
 
     The first `lead_in` of them come before that start, and warm the processor's caches.
     """
-    harness = trial.context.harness
+    harness, slots = trial.context.harness, range(len(trial.comm.members))
+    calls = [[trial.call(number, slot) for slot in slots] for number in range(len(trial.calls))]
+    untimed, timed = trial.bind(calls[:lead_in]), trial.bind(calls[lead_in:])
     streams = [local_rank.memory.stream for local_rank in harness.local_ranks if local_rank.memory.stream]
 
-    def finish(some: Sequence[Callable[[], object]]) -> None:
-        for call in some:
-            call()
+    def finish(make: Callable[[], None]) -> None:
+        make()
         for stream in streams:
             while not stream.done:  # As nccl-tests does. A blocking wait may wake up late.
                 pass
 
-    harness.drain()
-    harness.barrier()
-    harness.progress.step(Step.CALLING)
-    finish(calls[:lead_in])
-    harness.world.spinning_barrier()  # It spins, so processes leave it within a microsecond of each other.
-    began = time.perf_counter()
-    finish(calls[lead_in:])
-    return time.perf_counter() - began
+    def measure() -> float:
+        harness.drain()
+        harness.barrier()
+        harness.progress.step(Step.CALLING)
+        finish(untimed)
+        harness.world.spinning_barrier()  # Processes leave it within a microsecond of each other.
+        began = time.perf_counter()
+        finish(timed)
+        return time.perf_counter() - began
+
+    return measure

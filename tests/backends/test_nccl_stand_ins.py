@@ -142,6 +142,10 @@ def result(tmp_path_factory):
         experiments[gpus] = "contract", {"STAND_IN_AMD": gpus}, {"name": "rccl"}
     for call in CALLS:
         experiments[call] = "calls", {}, dict(zip(("collective", "op", "variant"), call, strict=False))
+    three = {"collectives": 3 * ["allgather"]}
+    experiments["bound, failing"] = "bound_calls", {"STAND_IN_FAILING": "AllGather"}, three
+    experiments["bound, in progress"] = "bound_calls", {"STAND_IN_IN_PROGRESS": "AllGather"}, three
+    experiments["bound, mixed"] = "bound_calls", {}, {"collectives": ["allgather", "broadcast"]}
     for kind, error in ENDINGS:
         experiments[kind, error] = "registration", {}, {"kind": kind, "error": error}
     experiments["refused"] = "registration", {"STAND_IN_FAILING": "CommRegister"}, {"kind": "registered"}
@@ -195,7 +199,19 @@ def test_rccls_fp8_is_fnuz_on_all_but_gfx950_and_gfx12(result, gpus):
 
 @pytest.mark.parametrize("call", CALLS, ids=str)
 def test_a_call_reaches_nccl_alike_whether_or_not_it_was_bound(result, call):
-    assert result(call) == [CALLS[call], [], CALLS[call]]
+    assert result(call) == [CALLS[call], [], 2 * CALLS[call]]
+
+
+def test_bound_calls_end_at_the_first_that_fails(result):
+    assert result("bound, failing") == ["ncclAllGather failed: internal error", 0, ["AllGather"]]
+
+
+def test_each_bound_call_that_is_left_in_progress_is_waited_for(result):
+    assert result("bound, in progress") == [None, 3, 3 * ["AllGather"]]
+
+
+def test_calls_of_different_functions_can_be_bound_together(result):
+    assert result("bound, mixed") == [None, 0, ["AllGather", "Broadcast"]]
 
 
 @pytest.mark.parametrize(("kind", "error"), ENDINGS)

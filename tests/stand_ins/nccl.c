@@ -1,6 +1,7 @@
 /* A stand-in for libnccl, of the version STAND_IN_VERSION. It moves no data, and writes down its calls.
  *
- * The function that STAND_IN_FAILING names fails. With STAND_IN_WARNING it refuses its arguments in those words. */
+ * The function that STAND_IN_FAILING names fails. With STAND_IN_WARNING it refuses its arguments in those words.
+ * The function that STAND_IN_IN_PROGRESS names returns before it is done. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,6 +13,7 @@ static int note(const char *name, int count, const long *arguments) {
   end += sprintf(end, "%s", name);
   for (int at = 0; at < count; at++) end += sprintf(end, " %d", (int)arguments[at]);
   strcpy(end, "\n");
+  if (!strcmp(getenv("STAND_IN_IN_PROGRESS") ?: "", name)) return 7;
   return getenv("STAND_IN_FAILING") && !strcmp(getenv("STAND_IN_FAILING"), name) ? 3 + !!getenv("STAND_IN_WARNING") : 0;
 }
 

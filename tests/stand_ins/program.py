@@ -107,22 +107,39 @@ def unknown_code(world, **keywords):
     return bool(switch_rounding(_context(world, **keywords)))
 
 
-def calls(world, collective, op=None, variant=""):
-    """Return what NCCL is asked when the call is made plainly, and when it is bound first."""
+def _call(collective, op=None, variant=""):
     from mpharness.backends.base import Call
     from mpharness.spec.collectives import COLLECTIVES
     from mpharness.spec.dtypes import DTYPES
 
     root = int(COLLECTIVES[collective].rooted)
-    backend, shape = _backend(world), COLLECTIVES[collective].shape(5, 1, 2, root)
+    shape = COLLECTIVES[collective].shape(5, 1, 2, root)
     send, recv = SimpleNamespace(address=1000), SimpleNamespace(address=2000)
     call = Call(collective, 30, 1, 2, send, recv, 5, DTYPES["float32"], op, root, False, shape)
-    call = call._replace(stream=40, variant=variant, scalar=bytes(4))
+    return call._replace(stream=40, variant=variant, scalar=bytes(4))
+
+
+def calls(world, collective, op=None, variant=""):
+    """Return what NCCL is asked when the call is made plainly, and when two of it are bound first."""
+    backend, call = _backend(world), _call(collective, op, variant)
     getattr(backend, collective)(call)
-    plain, bound = _take_calls(), backend.bind(call)
+    plain, bound = _take_calls(), backend.bind([call] * 2)
     early = _take_calls()
     bound()
     return plain, early, _take_calls()
+
+
+def bound_calls(world, collectives):
+    """Return the error that these calls end with when bound together, the waits, and what NCCL is asked."""
+    from mpharness.spec.errors import LibraryError
+
+    backend, raised = _backend(world), None
+    with patch.object(backend._comms, "wait_until_idle") as wait:
+        try:
+            backend.bind([_call(collective) for collective in collectives])()
+        except LibraryError as error:
+            raised = str(error)
+    return raised, wait.call_count, [call.split()[0] for call in _take_calls()]
 
 
 def registration(world, kind, error=None):

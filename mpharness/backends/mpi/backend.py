@@ -135,24 +135,28 @@ class MpiBackend(Backend):
             self._group = None
             requests.free()
 
-    def bind(self, call: Call) -> Callable[[], object]:
+    def bind(self, calls: Sequence[Call]) -> Callable[[], None]:
         # A subclass may do more in its methods than call MPI, and a layout makes datatypes for each call.
-        if type(self) is not MpiBackend or call.arrangements or self._tuner.intercepts:
-            return super().bind(call)
+        if type(self) is not MpiBackend or self._tuner.intercepts or any(call.arrangements for call in calls):
+            return super().bind(calls)
+        ready = [self._prepared(call) for call in calls]
+
+        def make() -> None:
+            for function, arguments, name, dtype in ready:
+                try:
+                    function(*arguments)
+                except MPI.Exception as error:
+                    raise call_error(name, dtype, error) from None
+
+        return make
+
+    def _prepared(self, call: Call) -> tuple[Callable[..., object], Sequence[object], str, str]:
+        """Return the function that makes a call, its arguments, and the names of the call and its dtype."""
         name = getattr(self, call.collective).function
         if translated := calls.through_mpi4py(name, call):
             name, arguments = translated
-            function = getattr(call.comm, name)
-        else:
-            function, arguments = DirectCall(call, name).make, ()
-
-        def make() -> None:
-            try:
-                function(*arguments)
-            except MPI.Exception as error:
-                raise call_error(name, call.dtype.name, error) from None
-
-        return make
+            return getattr(call.comm, name), arguments, name, call.dtype.name
+        return DirectCall(call, name).make, (), name, call.dtype.name
 
     def identify(self, comm: MPI.Intracomm) -> Identity:
         with reporting("Comm_rank"):

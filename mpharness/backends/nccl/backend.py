@@ -179,12 +179,18 @@ class NcclBackend(Backend):
         if self._log:
             self._log.close()
 
-    def bind(self, call: Call) -> Callable[[], object]:
-        """Where the call is one function of NCCL's and nothing more, its arguments are converted now."""
+    def bind(self, calls: Sequence[Call]) -> Callable[[], None]:
+        """Where all calls are one function of NCCL's and nothing more, their arguments are converted now."""
+        if calls and all(map(self._is_one_function, calls)):
+            names, arguments = zip(*map(self._function_and_arguments, calls), strict=True)
+            if len(set(names)) == 1:
+                return self.nccl.bound(names[0], arguments, self._comms.wait_until_idle)
+        return super().bind(calls)
+
+    def _is_one_function(self, call: Call) -> bool:
         overridden = getattr(type(self), call.collective) is not NcclBackend._issue
-        if overridden or call.collective not in self._functions or call.size == 1 or takes_scalar(call.op):
-            return super().bind(call)
-        return self.nccl.bound(*self._function_and_arguments(call), self._comms.wait_until_idle)
+        needs_more = call.size == 1 or takes_scalar(call.op)
+        return call.collective in self._functions and not overridden and not needs_more
 
     def _issue(self, call: Call) -> None:
         if call.collective not in self._functions:

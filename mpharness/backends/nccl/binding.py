@@ -4,6 +4,7 @@ import ctypes
 import os
 from collections.abc import Callable, Sequence
 from ctypes import c_char_p, c_int, c_size_t, c_void_p
+from itertools import starmap
 from pathlib import Path
 from typing import Any
 
@@ -215,17 +216,23 @@ class Nccl:
         function.argtypes = [_ARGUMENTS[letter] for letter in _SIGNATURES[name]]
         return function
 
-    def bound(self, name: str, arguments: Sequence[Any], wait: Callable[[], None]) -> Callable[[], None]:
-        """Return the call with its arguments converted, which takes ctypes longer than the call itself.
+    def bound(
+        self, name: str, calls: Sequence[Sequence[Any]], wait: Callable[[], None]
+    ) -> Callable[[], None]:
+        """Return a function that calls this one of NCCL's with each list of arguments in turn.
 
-        It calls `wait` if a non-blocking communicator leaves it in progress.
+        The arguments are converted now, which takes ctypes longer than the call itself. No bytecode runs
+        between calls that succeed. `wait` follows each that a non-blocking communicator leaves in progress.
         """
-        kinds = (_ARGUMENTS[letter] for letter in _SIGNATURES[name])
-        ready = tuple(kind.from_param(argument) for kind, argument in zip(kinds, arguments, strict=True))
+        converters = [_ARGUMENTS[letter].from_param for letter in _SIGNATURES[name]]
+        ready = [
+            tuple(convert(argument) for convert, argument in zip(converters, arguments, strict=True))
+            for arguments in calls
+        ]
         function = self._library[self._symbol(name)]
 
         def checked() -> None:
-            if result := function(*ready):
+            for result in filter(None, starmap(function, ready)):
                 if result != IN_PROGRESS:
                     raise self.failure(f"nccl{name} failed", result)
                 wait()

@@ -5,6 +5,7 @@ import random
 import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from itertools import count
 
 from mpharness.run.context import CaseContext
@@ -63,8 +64,7 @@ class Action:
 
     def issue(self) -> None:
         """Make the calls, and nothing else."""
-        for call in self.buffers[0].bound():
-            call()
+        self.buffers[0].bound()
 
     def check(self) -> None:
         """Check the buffers, after all the calls of the pass."""
@@ -150,6 +150,12 @@ def _lag() -> None:
         pass
 
 
+def _with_lags(calls: Sequence[Callable[[], None]]) -> None:
+    for call in calls:
+        _lag()
+        call()
+
+
 def _greatest(pairs: list[tuple[float, float]]) -> tuple[float, float]:
     firsts, seconds = zip(*pairs, strict=True)
     return max(firsts), max(seconds)
@@ -195,18 +201,13 @@ class LongAction(Action):
     def _make_block(self, buffers: StepBuffers, *, lagging: bool) -> tuple[float, float]:
         """Make and check one block. Return the most seconds that it took a process, and that one was busy."""
         with self._on_its_stream():
-            calls = buffers.bound()
+            lags = lagging and self._disturbance and self._disturbance.lags
+            make = partial(_with_lags, buffers.bound_singly) if lags else buffers.bound
             began, busy_before = time.perf_counter(), time.process_time()
             if self._disturbance:
                 self._disturbance.act(0)
             self.harness.progress.step(Step.CALLING)
-            if lagging and self._disturbance and self._disturbance.lags:
-                for call in calls:
-                    _lag()
-                    call()
-            else:
-                for call in calls:
-                    call()
+            make()
         buffers.check()
         self.harness.drain()
         self.harness.progress.step(Step.MEETING)

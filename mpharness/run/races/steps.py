@@ -1,7 +1,7 @@
 """The buffers of one step of a program, and its calls, which are prepared so that nothing stands between."""
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from mpharness.backends.base import Call
@@ -55,7 +55,6 @@ class StepBuffers:
         """Other buffers may lie here."""
         self._spares = [layouts[0].recv for layouts in last.layouts]
         self._copies = list(self._plan_copies()) if step.repeats > 1 else []
-        self._bound: list[Callable[[], object]] = []
 
     def fill(self, iteration: int, label: str) -> None:
         """Fill the buffers. `label` names their calls in findings."""
@@ -72,11 +71,15 @@ class StepBuffers:
         for gpu, arguments in self._producers():
             gpu.produce_early(*arguments)
 
-    def bound(self) -> list[Callable[[], object]]:
-        """Return each call, ready to be made for all local ranks on the streams that they have now."""
-        if not self._bound:
-            self._bound = [self._trial.bind(calls) for calls in self._calls()]
-        return self._bound
+    @cached_property
+    def bound(self) -> Callable[[], None]:
+        """A function that makes all the calls, on the streams that the local ranks have at its first use."""
+        return self._trial.bind(list(self._calls()))
+
+    @cached_property
+    def bound_singly(self) -> list[Callable[[], None]]:
+        """A function like `bound` for each of the calls."""
+        return [self._trial.bind([call]) for call in self._calls()]
 
     def make(self) -> None:
         """Make the calls through the backend's methods, as a group and a graph need them."""
