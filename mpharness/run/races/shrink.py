@@ -19,6 +19,7 @@ from mpharness.spec.programs import (
     ProgramStep,
     call_steps,
     described,
+    freezes,
     program_case,
     steps_of,
 )
@@ -64,7 +65,7 @@ def _shrink_program(harness: Harness, result: CaseOutcome) -> Shrunk:
     return Shrunk(
         case=result.id,
         smallest=best.id,
-        replay=replay if all(replays) else f"{replay} --soak 30 -x",
+        replay=f"{replay} --soak 30 -x",  # A race that has failed five times in a row may still pass once.
         program=tuple(harness.executor.described(best) if harness.executor else described(best)),
         replays=len(replays),
         replays_failed=sum(replays),
@@ -91,11 +92,19 @@ class _ProgramSearch:
                 if self._time_is_up(self._began):
                     return best
                 tried.add(case)
-                if any(self._fails(case) for _ in range(_TRIES)) and self.confirmed(case):
+                if self._can_stand_for(case, best):
                     best = case
                     break
             else:
                 return best
+
+    def _can_stand_for(self, case: Case, best: Case) -> bool:
+        """Return whether a simpler case fails too. To do without a frozen rank, it must fail every time."""
+        if not any(self._fails(case) for _ in range(_TRIES)):
+            return False
+        if freezes(best) and not freezes(case):
+            return all(self.runs_on_new_communicator(case, _REPLAYS))
+        return self.confirmed(case)
 
     def _simpler(self, case: Case) -> Iterable[Case]:
         if self._harness.executor:
