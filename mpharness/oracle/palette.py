@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from functools import lru_cache
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mpharness.oracle import rows
 from mpharness.oracle.flags import with_counters, with_flags
@@ -20,6 +21,7 @@ from mpharness.oracle.tiles import (
     ordered,
     row_places,
     tiled_pattern,
+    wrapped,
 )
 from mpharness.spec.collectives import Segment
 from mpharness.spec.data import COUNTER, FLAGS, PROBES
@@ -130,9 +132,15 @@ class MovedPalette(Palette):
 
 
 @lru_cache(maxsize=16)
-def _in_order(length: int, columns: int) -> tuple[Indices, Bits]:
+def _shuffled(width: int, columns: int) -> Indices:
+    """Return the column of each element of a pattern's row."""
+    return wrapped(layout(width, columns), width)
+
+
+@lru_cache(maxsize=16)
+def _in_order(width: int, columns: int) -> tuple[Indices, NDArray[np.uint32]]:
     """Return each element's column, in a row that repeats them in order, and its entry of `Alternatives`."""
-    places = np.arange(length) % columns
+    places = wrapped(np.arange(ROW // width) % columns, width)
     return places, places.astype(np.uint32) + 1
 
 
@@ -145,7 +153,6 @@ class ReducedPalette(Palette):
         """`answers` is what `rows.answers` returns for all of the recipe's columns."""
         super().__init__()
         self.recipe, self.profiled = recipe, rows.is_profiled(recipe)
-        self._layout = layout(recipe.dtype.width, recipe.columns)
         self._inputs: dict[int, Pattern] = {}
         self._parts: dict[range, Palette] = {}
         low, slack = np.ascontiguousarray(answers[:, :2].T)
@@ -153,12 +160,13 @@ class ReducedPalette(Palette):
         most = rows.right_ranges(recipe)
         if most > 1:
             # The designs of probes and flags count on their columns standing in order.
-            self._layout, entries = _in_order(len(self._layout), recipe.columns)
+            self._layout, entries = _in_order(recipe.dtype.width, recipe.columns)
             ranges = answers[:, : 2 * most].reshape(len(answers), -1, 2)
             table = np.concatenate((ranges[:1, 1:], ranges[:, 1:]))
             self._expected = self._spread(low, slack, Alternatives(entries, table))
             low, slack = hull(ranges)
         else:
+            self._layout = _shuffled(recipe.dtype.width, recipe.columns)
             self._expected = self._between(low, slack)
         self._poison = self._spread(opposite(recipe.dtype, low, slack))
         self._usual = self._between(*np.ascontiguousarray(answers[:, -2:].T)) if self.profiled else None
@@ -171,9 +179,10 @@ class ReducedPalette(Palette):
     def _spread(
         self, columns: Bits, slack: Bits | None = None, alternatives: Alternatives | None = None
     ) -> Pattern:
-        return tiled_pattern(
-            columns.take(self._layout, mode="wrap"),
-            None if slack is None else slack.take(self._layout, mode="wrap"),
+        return Pattern(
+            columns.take(self._layout, mode="wrap").view(np.uint8),
+            None if slack is None else slack.take(self._layout, mode="wrap").view(np.uint8),
+            columns.itemsize,
             floating=self.recipe.dtype.kind == "float",
             alternatives=alternatives,
         )

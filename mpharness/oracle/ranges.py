@@ -49,10 +49,12 @@ def count_ranges(ranges: Bits) -> Bits:
 def hull(ranges: Bits) -> tuple[Bits, Bits]:
     """Return the lowest value and the slack of the shortest range that holds all of each column's.
 
-    The ranges are a result of `merged`.
+    The ranges are a result of `merged`, so they follow each other round the circle. All but the widest gap
+    between them are filled.
     """
-    hulls, several = ranges[:, 0].copy(), np.flatnonzero(count_ranges(ranges) > 1)
-    if len(several):
-        hulls[several] = merged(ranges[several, :, 0].T, ranges[several, :, 1].T, 1)[:, 0]
-    low, slack = hulls.T
-    return low, slack
+    low, slack = ranges.transpose(2, 1, 0)
+    high, following = low + slack, np.roll(low, -1, 0)
+    repeats_first = low == low[0]
+    repeats_first[0] = False
+    widest = np.where(repeats_first, 0, following - high).argmax(0), np.arange(len(ranges))
+    return following[widest], high[widest] - following[widest]

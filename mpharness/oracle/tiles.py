@@ -73,23 +73,25 @@ class Pattern:
     """The bits of `row` that are judged. Only composite elements have it, and only on the host."""
 
 
+def wrapped(row: NDArray[Any], width: int) -> NDArray[Any]:
+    """Return an item for each element of a row, and then those of its first tile again.
+
+    A tile may start in the row's last 256 bytes, and then needs them.
+    """
+    return np.concatenate((row, row[: TILE // width]))
+
+
 def tiled_pattern(
     row: Bits, slack: Bits | None = None, *, floating: bool = False, alternatives: Alternatives | None = None
 ) -> Pattern:
-    """Return the pattern of `ROW` bytes of elements.
-
-    A tile may start in the last 256 bytes, so the first 256 are repeated after them.
-    """
-
-    def wrapped(elements: Bits) -> Bytes:
-        raw = elements.view(np.uint8)
-        return np.concatenate((raw, raw[:TILE]))
-
+    """Return the pattern of `ROW` bytes of elements."""
+    width = row.itemsize
     if alternatives:
-        entries = np.concatenate((alternatives.entries, alternatives.entries[: TILE // row.itemsize]))
-        alternatives = Alternatives(entries, alternatives.table)
-    slack_bytes = None if slack is None else wrapped(slack)
-    return Pattern(wrapped(row), slack_bytes, row.itemsize, floating, alternatives=alternatives)
+        alternatives = Alternatives(wrapped(alternatives.entries, width), alternatives.table)
+    slack_bytes = None if slack is None else wrapped(slack, width).view(np.uint8)
+    return Pattern(
+        wrapped(row, width).view(np.uint8), slack_bytes, width, floating, alternatives=alternatives
+    )
 
 
 def ordered(bits: Bits, out: Bits | None = None) -> Bits:

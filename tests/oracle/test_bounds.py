@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from mpharness.oracle import rows
 from mpharness.oracle.bounds import bounds
 from mpharness.oracle.formats import FORMATS
-from mpharness.oracle.ranges import merged
+from mpharness.oracle.ranges import hull, merged
 from mpharness.oracle.unspecified import right_answers
 from mpharness.spec.dtypes import DTYPES
 from mpharness.spec.errors import UsageError
@@ -293,6 +293,10 @@ def test_merged_ranges_hold_their_union_and_fill_only_the_narrowest_gaps(given_r
     assert members(ranges) >= union
     assert len(members(ranges)) == 256 - sum(gaps[:most])
     assert members(ranges[:1]) >= members(given_ranges[:1])
+
+    around = members(np.transpose(hull(merged(low, slack, most))).tolist())
+    assert around >= union
+    assert len(around) == 256 - gaps[0]
 
 
 @pytest.mark.parametrize(("fold", "identity"), [("bitwise_xor", 0), ("bitwise_and", -1), ("bitwise_or", 0)])
