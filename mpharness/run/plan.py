@@ -20,6 +20,8 @@ from mpharness.spec.text import read_disabled
 from mpharness.watchdog.progress import Step
 
 MOST_CASES = 100_000_000
+_MOST_KEPT = 15_000
+"""A plan of up to so many cases keeps them. A larger one selects them again, so that memory stays flat."""
 _SURELY_FITS = 128 << 20
 
 
@@ -74,10 +76,11 @@ class RunPlan:
         """Whether it has programs that were drawn, and not named."""
         self.freezes = False
         """Whether one of its programs freezes a rank."""
-        self._palette_cases: dict[tuple[str | None, str, str], Case] = {}
-        """One case for each op, dtype and kind of data."""
+        self._palette_cases: dict[tuple[str | None, str, str, str], Case] = {}
+        """One case for each op, dtype, kind of data and placement."""
         self.footprint = 0
         """The most bytes that a rank needs for one of its cases."""
+        self._kept: list[Item] = []
         largest = None
         for item in self._items_of(self._selection):
             case = item.case
@@ -89,10 +92,14 @@ class RunPlan:
                         self.start_ups[start_up] = None
                 continue
             self.total += 1
+            if self.total <= _MOST_KEPT:
+                self._kept.append(item)
+            else:
+                self._kept.clear()
             if case.program:
                 self.freezes |= freezes(case)
                 self.draws_programs = not selection.cases
-            self._palette_cases.setdefault((case.op, case.dtype, case.data), case)
+            self._palette_cases.setdefault((case.op, case.dtype, case.data, case.placement), case)
             harness.progress.step(Step.PREPARING)
             if self.total > MOST_CASES:
                 raise UsageError(f"this selects more than {MOST_CASES:,} cases. Narrow it, or use --shard")
@@ -136,6 +143,8 @@ class RunPlan:
         )
 
     def _all_items(self) -> Iterator[Item]:
+        if self._kept:
+            return iter(self._kept)
         return (item for item in self._items_of(self._selection) if self._runs_here(item.case))
 
     def _runs_here(self, case: Case) -> bool:

@@ -4,6 +4,7 @@ import os
 
 import pytest
 
+from mpharness.run.plan import _MOST_KEPT
 from tests.jobs import harness, mpi, run
 from tests.matrix.bugs import KNOWN_BUGS
 
@@ -135,3 +136,10 @@ def test_list_needs_neither_mpi_nor_numpy():
     assert job.code == 0, job.output
     assert "groups" in job.output
     assert job.output.splitlines()[-3] == "allreduce-sum-int32-1-inplace"
+
+
+@pytest.mark.parametrize("counts", [_MOST_KEPT // 100, _MOST_KEPT // 100 + 1])
+def test_every_case_runs_whether_or_not_the_plan_keeps_them(counts):
+    axes = ("--count", ",".join(map(str, range(1, counts + 1))), "--offset", ",".join(map(str, range(100))))
+    job = harness(*FEW[:6], "-o", "sum", "--placement", "inplace", *axes, processes=1, verbose=False)
+    assert (job.code, job.report["counts"]["passed"]) == (0, 100 * counts), job.output
