@@ -77,14 +77,14 @@ def agreement(args):
     words = ("-b", "8", "-e", "256M", "-f", "2", "-n", "50", "-w", "5")
     with sharing(args) as env:
         reference, ours = [], []
-        for _ in range(11):  # A small call's time moves by 1 to 3 us from run to run.
+        for _ in range(21):  # A small call's time moves by 1 to 3 us from run to run.
             reference.append(rows_of(theirs(args, env, 2, "all_reduce", *words)))
             ours.append(rows_of(harness(args, 2, "bench", *words, env=env)))
-    rows = [("bytes", "nccl-tests", "mpharness", "%", "in place", "mpharness", "%")]
+    rows = [("bytes", "nccl-tests", "mpharness", "more", "%", "in place", "mpharness", "more", "%")]
     for line, (size, *_) in enumerate(reference[0]):
         row = [size]
         for column in (5, 9):
             due, got = (median(float(run[line][column]) for run in runs) for runs in (reference, ours))
-            row += [due, got, 100 * (got / due - 1)]
+            row += [due, got, got - due, 100 * (got / due - 1)]
         rows.append(row)
     show("AllReduce at 2 processes, in microseconds", *rows)
