@@ -3,6 +3,7 @@
 import argparse
 import os
 import sys
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
 
@@ -21,8 +22,8 @@ from mpharness.spec.suites import SUITES
 from mpharness.spec.text import read_disabled
 from mpharness.spec.topologies import TOPOLOGIES
 
-_IDS_IN_A_WRITE = 1000
-"""Where output is not buffered, a write for each id would take longer than making it."""
+_LINES_IN_A_WRITE = 1000
+"""Where output is not buffered, a write for each line would take longer than making it."""
 
 
 def _is_variant(dtype: str) -> bool:
@@ -50,21 +51,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def execute(args: argparse.Namespace) -> int:
     selection, size = selection_of(args), args.np * args.gpus_per_process
     if selection == Selection() and not (args.cases or args.disable):
-        _print_suites(size)
+        _print(_suite_lines(size))
         return 0
     disabled = DisableList(entry for path in args.disable for entry in read_disabled(path))
     ids = (case.id for case in select(selection, _EVERYTHING, size))
     if disabled:
         ids = (case_id for case_id in ids if not disabled.reason_for(case_id))
-    try:
-        while some := list(islice(ids, _IDS_IN_A_WRITE)):
-            print("\n".join(some))
-        sys.stdout.flush()
-    except OSError as error:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        if isinstance(error, BrokenPipeError):  # As under `head`.
-            return 0
-        raise UsageError(f"cannot write the list: {error.strerror}") from None
+    if not _print(ids):
+        return 0
     if selection.shard != (1, 1):
         disabled.try_on(case.id for case in select(replace(selection, shard=(1, 1)), _EVERYTHING, size))
     for remark in disabled.remarks():
@@ -72,11 +66,25 @@ def execute(args: argparse.Namespace) -> int:
     return 0
 
 
-def _print_suites(size: int) -> None:
-    print(f"Suites, with their cases at {size} ranks on a backend that has everything:\n")
+def _print(lines: Iterator[str]) -> bool:
+    """Print lines, and return whether they were read to the end, which under `head` they are not."""
+    try:
+        while some := list(islice(lines, _LINES_IN_A_WRITE)):
+            print("\n".join(some))
+        sys.stdout.flush()
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if isinstance(error, BrokenPipeError):
+            return False
+        raise UsageError(f"cannot write the list: {error.strerror}") from None
+    return True
+
+
+def _suite_lines(size: int) -> Iterator[str]:
+    yield f"Suites, with their cases at {size} ranks on a backend that has everything:\n"
     for name, suite in SUITES.items():
         cases = list(select(Selection(suites=(name,)), _EVERYTHING, size))
-        print(f"{name:14}{len(cases):6,}  {suite.summary}{'' if suite.plain else ' (on request)'}")
+        yield f"{name:14}{len(cases):6,}  {suite.summary}{'' if suite.plain else ' (on request)'}"
         if cases:
-            print(f"{'':22}such as {cases[len(cases) // 3].id}")
-    print("\n`mpharness list --cases` prints every id, and takes the options that select cases.")
+            yield f"{'':22}such as {cases[len(cases) // 3].id}"
+    yield "\n`mpharness list --cases` prints every id, and takes the options that select cases."

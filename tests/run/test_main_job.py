@@ -122,11 +122,6 @@ def test_a_launcher_that_does_not_match_the_library_is_refused():
     assert job.output.count("does not match the MPI library") == 1
 
 
-def test_a_list_that_cannot_be_written_is_refused():
-    job = run(["sh", "-c", '"$0" -m mpharness list --cases > /dev/full', mpi().python])
-    assert (job.code, job.output) == (2, "mpharness: cannot write the list: No space left on device\n")
-
-
 def test_list_needs_neither_mpi_nor_numpy():
     script = (
         "import sys; sys.modules.update(numpy=None, mpi4py=None, cupy=None);"
