@@ -78,10 +78,8 @@ class RunPlan:
         """Whether one of its programs freezes a rank."""
         self._palette_cases: dict[tuple[str | None, str, str, str], Case] = {}
         """One case for each op, dtype, kind of data and placement."""
-        self.footprint = 0
-        """The most bytes that a rank needs for one of its cases."""
         self._kept: list[Item] = []
-        largest = None
+        most_needed, largest = 0, None
         for item in self._items_of(self._selection):
             case = item.case
             if not self._runs_here(case):
@@ -104,10 +102,10 @@ class RunPlan:
             if self.total > MOST_CASES:
                 raise UsageError(f"this selects more than {MOST_CASES:,} cases. Narrow it, or use --shard")
             needed = footprint_of(harness, case)
-            if needed > self.footprint and will_run(harness, item):
-                self.footprint, largest = needed, case
+            if needed > most_needed and will_run(harness, item):
+                most_needed, largest = needed, case
         if largest:
-            self._reserve(self.footprint, largest)
+            self._reserve(most_needed, largest)
         self.remarks = self._name_unmatched_patterns()
         """Sentences for the header of the report."""
 

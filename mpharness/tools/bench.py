@@ -44,7 +44,6 @@ def bench(harness: Harness, options: BenchOptions) -> Iterator[Record]:
     yield harness.start("bench", plan.total)
     yield from harness.notes
     timer = CaseTimer(options.iterations, options.warm_ups)
-    timer.reserve(harness, plan.footprint)
     for series in _sweeps(plan.items()):
         timings = []
         for placements in series:

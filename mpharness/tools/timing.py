@@ -6,7 +6,6 @@ from itertools import count
 
 from mpharness.memory.layout import footprint
 from mpharness.run.context import CaseContext
-from mpharness.run.harness import Harness
 from mpharness.run.trial import Trial
 from mpharness.watchdog.progress import Step
 
@@ -28,11 +27,6 @@ class CaseTimer:
         self.seconds = 0.0
         """The time of one call of the latest case, as the mean over the processes."""
 
-    def reserve(self, harness: Harness, largest: int) -> None:
-        """Make room for all calls that are timed together, where one takes at most `largest` bytes."""
-        for local in harness.local_ranks:
-            local.reserve(min(_room(harness), (self._warm_ups + self._iterations) * largest))
-
     def run(self, context: CaseContext) -> None:
         """Time a case. A quick one is timed again for as long as the process was cold when it began."""
         world, rounds = context.harness.world, count()
@@ -48,7 +42,8 @@ class CaseTimer:
     def _seconds_of_a_call(self, context: CaseContext, rounds: Iterator[int]) -> float:
         """Each call has buffers of its own, so large ones are timed in several rounds."""
         harness, case = context.harness, context.case
-        most, total = max(1, _room(harness) // footprint(case, harness.size)), 0.0
+        room = _ROOM[harness.backend.memory] // harness.backend.context.ranks_per_gpu
+        most, total = max(1, room // footprint(case, harness.size)), 0.0
         everything = self._warm_ups + self._iterations
         for done in range(0, everything, most):
             trial = Trial(context, context.comm, (case,) * min(most, everything - done))
@@ -61,14 +56,11 @@ class CaseTimer:
         return total / self._iterations
 
 
-def _room(harness: Harness) -> int:
-    return _ROOM[harness.backend.memory] // harness.backend.context.ranks_per_gpu
-
-
 def stopwatch(trial: Trial, lead_in: int = 0) -> Callable[[], float]:
-    """Return a function that makes the trial's calls, and returns their seconds from a common start.
+    """Return a function that makes the trial's calls, and returns the seconds that they took.
 
-    The first `lead_in` of them come before that start, and warm the processor's caches.
+    The time runs from a common start until this process's ranks have finished. The first `lead_in` calls come
+    before that start, and warm the processor's caches.
     """
     harness, slots = trial.context.harness, range(len(trial.comm.members))
     calls = [[trial.call(number, slot) for slot in slots] for number in range(len(trial.calls))]
