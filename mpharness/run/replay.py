@@ -104,5 +104,9 @@ class ReplayCommand(NamedTuple):
         return shlex.join([*words, "--seed", str(seed)])
 
     def for_case(self, options: Options, seed: int, case_id: str) -> str:
-        """Return the command that replays one case."""
-        return f"{self.for_run(options, seed)} --case {shlex.quote(case_id)}"
+        """Return the command that replays one case. A race may pass any one run, so it is repeated."""
+        from mpharness.spec.suspects import case_named  # A run with no finding starts sooner without it.
+
+        case = case_named(case_id)
+        repeating = " --soak 30 -x" if case and case.program else ""
+        return f"{self.for_run(options, seed)} --case {shlex.quote(case_id)}{repeating}"

@@ -222,7 +222,8 @@ class Nccl:
         """Return a function that calls this one of NCCL's with each list of arguments in turn.
 
         The arguments are converted now, which takes ctypes longer than the call itself. No bytecode runs
-        between calls that succeed. `wait` follows each that a non-blocking communicator leaves in progress.
+        between calls that succeed, so Python's signal handlers wait for the last. `wait` follows each call
+        that a non-blocking communicator leaves in progress.
         """
         converters = [_ARGUMENTS[letter].from_param for letter in _SIGNATURES[name]]
         ready = [

@@ -64,7 +64,7 @@ class Action:
 
     def issue(self) -> None:
         """Make the calls, and nothing else."""
-        self.buffers[0].bound()
+        self.buffers[0].issue()
 
     def check(self) -> None:
         """Check the buffers, after all the calls of the pass."""
@@ -202,7 +202,7 @@ class LongAction(Action):
         """Make and check one block. Return the most seconds that it took a process, and that one was busy."""
         with self._on_its_stream():
             lags = lagging and self._disturbance and self._disturbance.lags
-            make = partial(_with_lags, buffers.bound_singly) if lags else buffers.bound
+            make = partial(_with_lags, buffers.bound_singly) if lags else buffers.issue
             began, busy_before = time.perf_counter(), time.process_time()
             if self._disturbance:
                 self._disturbance.act(0)

@@ -6,6 +6,7 @@ shorter program is accepted only if it fails again on a new communicator, as a r
 
 import time
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import takewhile
 from typing import TypeVar
 
 from mpharness.run.batch import CaseOutcome, Item, run_batch
@@ -60,12 +61,11 @@ def _shrink_program(harness: Harness, result: CaseOutcome) -> Shrunk:
     """Return the shortest program found that fails as this one did, and how often it does."""
     search = _ProgramSearch(harness, result)
     best = search.shortest()
-    replays = search.runs_on_new_communicator(best, _REPLAYS)
-    replay = harness.replay.for_case(harness.options, result.seed, best.id)
+    replays = list(search.replays(best))
     return Shrunk(
         case=result.id,
         smallest=best.id,
-        replay=f"{replay} --soak 30 -x",  # A race that has failed five times in a row may still pass once.
+        replay=harness.replay.for_case(harness.options, result.seed, best.id),
         program=tuple(harness.executor.described(best) if harness.executor else described(best)),
         replays=len(replays),
         replays_failed=sum(replays),
@@ -103,7 +103,7 @@ class _ProgramSearch:
         if not any(self._fails(case) for _ in range(_TRIES)):
             return False
         if freezes(best) and not freezes(case):
-            return all(self.runs_on_new_communicator(case, _REPLAYS))
+            return sum(takewhile(bool, self.replays(case))) == _REPLAYS
         return self.confirmed(case)
 
     def _simpler(self, case: Case) -> Iterable[Case]:
@@ -111,22 +111,24 @@ class _ProgramSearch:
             return self._harness.executor.simpler(case)
         return (program_case(steps, like=case) for steps in simpler_programs(steps_of(case)))
 
-    def runs_on_new_communicator(self, case: Case, runs: int) -> list[bool]:
-        """Return whether each of so many runs of a case fails, or of fewer if they take long."""
-        self._harness.main.under(self._harness, case.settings)
-        comm = self._harness.create()
-        failed, began = list[bool](), time.monotonic()
-        while len(failed) < runs and not self._time_is_up(began):
-            failed.append(self._fails(case, comm))
-        self._harness.destroy(comm)
-        return failed
+    def replays(self, case: Case) -> Iterator[bool]:
+        """Yield whether each replay of a case fails. There are fewer if they take long."""
+        began = time.monotonic()
+        for _ in range(_REPLAYS):
+            yield self.confirmed(case, tries=1)
+            if self._time_is_up(began):
+                return
 
     def _time_is_up(self, began: float) -> bool:
         return self._harness.world.broadcast(time.monotonic() - began) > _SECONDS
 
-    def confirmed(self, case: Case) -> bool:
-        """Return whether a case fails on a new communicator."""
-        return any(self.runs_on_new_communicator(case, _TRIES))
+    def confirmed(self, case: Case, tries: int = _TRIES) -> bool:
+        """Return whether a case fails on a new communicator, in one of so many runs."""
+        self._harness.main.under(self._harness, case.settings)
+        comm = self._harness.create()
+        failed = any(self._fails(case, comm) for _ in range(tries))
+        self._harness.destroy(comm)
+        return failed
 
     def _fails(self, case: Case, comm: Communicator | None = None) -> bool:
         (result,) = run_batch(self._harness, [Item(case, self._result.seed)], comm=comm).results

@@ -72,13 +72,13 @@ class StepBuffers:
             gpu.produce_early(*arguments)
 
     @cached_property
-    def bound(self) -> Callable[[], None]:
+    def issue(self) -> Callable[[], None]:
         """A function that makes all the calls, on the streams that the local ranks have at its first use."""
         return self._trial.bind(list(self._calls()))
 
     @cached_property
     def bound_singly(self) -> list[Callable[[], None]]:
-        """A function like `bound` for each of the calls."""
+        """A function like `issue` for each of the calls."""
         return [self._trial.bind([call]) for call in self._calls()]
 
     def make(self) -> None:

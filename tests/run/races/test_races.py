@@ -41,7 +41,9 @@ def test_a_shrunk_program_is_printed_names_the_stale_call_and_replays():
     assert len(found["program"]) == steps_in(found["smallest"]) <= 5
     assert found["program"][0] in job.output
     assert 0 < found["replays_failed"] <= found["replays"]
-    assert replay(found).code == 1
+    again = replay(found)
+    assert again.code == 1
+    assert again.report["findings"][0]["replay"].endswith(" --soak 30 -x")
 
     job = on("NoExitBarrier", "--case", f"{OWN}:freeze0:call:n16", "--soak", "60", "-x")
     assert "rank 1's input from step 3 of pass" in job.output or "'s input from step 2" in job.output
