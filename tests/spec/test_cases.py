@@ -24,6 +24,7 @@ def cases(draw):
         st.sampled_from(["NCCL_ALGO", "_x1"]), st.text(st.characters(min_codepoint=1, codec="utf-8"))
     )
     numbered = scenario not in ("plain", "races")
+    programs = ["call"] if collective.ragged else ["call", "x9"]
     return Case(
         collective.name,
         op,
@@ -38,7 +39,7 @@ def cases(draw):
         draw(st.integers(0, 500)) if numbered else 0,
         tuple(draw(st.lists(setting, max_size=2))),
         draw(st.sampled_from(["", "1.0.10.1", "fff.7f.f3f3.3f.1"])) if numbered else "",
-        program=draw(st.sampled_from(["call", "x9"])) if scenario == "races" else "",
+        program=draw(st.sampled_from(programs)) if scenario == "races" else "",
     )
 
 

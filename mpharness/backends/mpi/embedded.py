@@ -14,6 +14,7 @@ from mpi4py import MPI
 
 from mpharness.spec.cases import PLAIN, Case
 from mpharness.spec.layouts import LAYOUTS, PACKED
+from mpharness.spec.ops import OPS
 from mpharness.spec.options import Selection
 from mpharness.spec.topologies import TOPOLOGIES
 
@@ -84,7 +85,8 @@ def _bug(call: Case, size: int) -> str | None:
             return "a long Gather in place refuses pairs that have padding"
         if call.dtype == "clongdouble" and size > 3:
             return "a long Gather of complex long doubles aborts"
-    if call.layout in _RESIZED and call.op == "usercompose" and name in ("reducescatter", "reducescatterv"):
+    in_order = call.op and not OPS[call.op].commutes
+    if call.layout in _RESIZED and in_order and name in ("reducescatter", "reducescatterv"):
         return "Reduce_scatter misplaces resized types if the op does not commute"
     if name == "allgatherv" and layout.derive and size > 1 and call.largest_buffer(size) >= _SHORT_ALLGATHERV:
         return "a long Allgatherv fails if the ranks' types differ"
