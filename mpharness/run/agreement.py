@@ -45,8 +45,10 @@ class Observations:
         """Return them with this process's secrets masked, which process 0 may not know."""
         if not (self.findings or self.traits or self.declined):
             return self
-        findings = {key: masked(finding) for key, finding in self.findings.items()}
-        return replace(self, findings=findings, traits=masked(self.traits), declined=masked(self.declined))
+        # Each call of `masked` reads the whole environment, so one serves all the findings.
+        values, traits, declined = masked((list(self.findings.values()), self.traits, self.declined))
+        findings = dict(zip(self.findings, values, strict=True))
+        return replace(self, findings=findings, traits=traits, declined=declined)
 
 
 def merge(parts: list[Observations]) -> Observations:
