@@ -93,7 +93,8 @@ def coarse_floats(tile: BadTile, recipe: Recipe, inputs: Bits) -> Iterator[Expla
     lost = (used & -used).bit_length() - 1
     kept = form.precision - lost
     if lost and kept > 1 and error < 2.0 ** min(3 - kept, -2):
-        score = min(tile.support(tile.got) - tile.which, lost * len(np.unique(tile.got[wrong]))) - 9
+        different = len(set(tile.got[wrong].tolist()))  # np.unique would import numpy.ma, which takes 6 ms.
+        score = min(tile.support(tile.got) - tile.which, lost * different) - 9
         cut = inward == tile.count > 7
         text = f"was {'truncated' if cut else 'rounded'} to {kept} of its {form.precision} bits"
         if score >= ENOUGH:
