@@ -1,6 +1,5 @@
 """Turns a job's records and its ending into reports and an exit code."""
 
-import shlex
 from collections import deque
 from collections.abc import Mapping
 from dataclasses import replace
@@ -8,6 +7,7 @@ from dataclasses import replace
 from mpharness.report.inputs import inputs_of
 from mpharness.report.reporter import Reporter, warn
 from mpharness.spec.findings import FATAL, Finding
+from mpharness.spec.ids import case_command
 from mpharness.spec.options import Options
 from mpharness.spec.outputs import Outputs
 from mpharness.spec.records import Cases, Record, Refusal, Start
@@ -48,7 +48,7 @@ class ReportSink:
     def add_fatal(self, finding: Finding) -> None:
         """Report the finding that ended a set of processes. A case that has an outcome already keeps it."""
         if finding.case and self._command and not finding.replay:
-            finding = replace(finding, replay=f"{self._command} --case {shlex.quote(finding.case)}")
+            finding = replace(finding, replay=case_command(self._command, finding.case))
         self.add(finding)
         if finding.case and not self.just_reported(finding.case):
             self.add(Cases(failed=(finding.case,)))

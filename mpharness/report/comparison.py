@@ -7,8 +7,9 @@ from functools import cached_property
 from mpharness.report.words import listed, several
 from mpharness.spec.disabling import without_pool
 from mpharness.spec.findings import FATAL, Finding
+from mpharness.spec.ids import is_program
 from mpharness.spec.records import Cases, End, Record, Start
-from mpharness.spec.suspects import case_named, is_program, mixes_calls, suspects
+from mpharness.spec.suspects import case_named, mixes_calls, suspects
 
 _FAILED_BEFORE = "it failed in the old run too"
 _CALL_FAILED_BEFORE = "such a call failed in the old run too"

@@ -19,6 +19,7 @@ from mpharness.spec.collectives import COLLECTIVES
 from mpharness.spec.dtypes import DTYPES
 from mpharness.spec.expecting import ExpectList, KnownFailures
 from mpharness.spec.findings import FATAL, Finding, Verdict
+from mpharness.spec.ids import case_command, is_program
 from mpharness.spec.records import (
     Cases,
     Curve,
@@ -33,7 +34,7 @@ from mpharness.spec.records import (
     Timing,
     Trait,
 )
-from mpharness.spec.suspects import case_named, is_program
+from mpharness.spec.suspects import case_named
 from mpharness.spec.verdict import Score
 
 FINDINGS_KEPT = 50_000
@@ -269,8 +270,8 @@ class Tally:
     def original_replay(self, finding: Finding) -> str | None:
         """Return the command that runs a finding's own case."""
         command = self.start.command if self.start else ""
-        if not finding.replay and command and case_named(finding.case):
-            return f"{command} --case {finding.case}"
+        if not finding.replay and command and finding.case and case_named(finding.case):
+            return case_command(command, finding.case)
         return finding.replay
 
     def replay(self, finding: Finding) -> str | None:

@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from mpharness.spec.ids import case_command
 from mpharness.spec.options import Options
 from mpharness.spec.settings import needs_fresh_processes
 from mpharness.system.launched import SUPERVISOR_VARIABLE, launched
@@ -103,10 +104,6 @@ class ReplayCommand(NamedTuple):
             words.append("--strict")
         return shlex.join([*words, "--seed", str(seed)])
 
-    def for_case(self, options: Options, seed: int, case_id: str) -> str:
-        """Return the command that replays one case. A race may pass any one run, so it is repeated."""
-        from mpharness.spec.suspects import case_named  # A run with no finding starts sooner without it.
-
-        case = case_named(case_id)
-        repeating = " --soak 30 -x" if case and case.program else ""
-        return f"{self.for_run(options, seed)} --case {shlex.quote(case_id)}{repeating}"
+    def for_case(self, options: Options, seed: int, case_id: str, soak: float = 0) -> str:
+        """Return the command that replays one case, as `case_command` writes it."""
+        return case_command(self.for_run(options, seed), case_id, soak)

@@ -119,8 +119,9 @@ class Soak:
 
     def _replayed_in_a_soak(self, result: CaseOutcome) -> CaseOutcome:
         """The seed brings back a failure that follows from the data, and the soak one that takes time."""
-        soak = f" --soak {self._harness.options.soak:g} -x"
-        findings = tuple(replace(finding, replay=f"{finding.replay}{soak}") for finding in result.findings)
+        options = self._harness.options
+        replay = self._harness.replay.for_case(options, result.seed, result.id, options.soak or 0)
+        findings = tuple(replace(finding, replay=replay) for finding in result.findings)
         return structs.replace(result, findings=findings)
 
     def _tables(self) -> Iterator[Table]:

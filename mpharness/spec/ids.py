@@ -1,6 +1,7 @@
-"""Reading a case back from its id."""
+"""Reading a case back from its id, and naming it in a command."""
 
 import re
+import shlex
 from collections.abc import Iterable
 
 from mpharness.spec.cases import PLACEMENTS, Case
@@ -16,6 +17,7 @@ from mpharness.spec.scenarios import SCENARIOS
 from mpharness.spec.topologies import TOPOLOGIES
 
 MOST_TIMES = 100_000
+_PROGRAM_REPLAY_SECONDS = 30
 
 _ID = re.compile(
     rf"""(?P<collective>\w+) (?:-(?P<op>[a-z]+))? -(?P<dtype>[a-z]\w*) -(?P<count>\d{{1,18}})
@@ -94,3 +96,20 @@ def _unquoted(value: str) -> str:
 
 def _key(what: str, word: str | None, table: Iterable[str]) -> str:
     return look_up(what, word, {key: key for key in table}) if word else ""
+
+
+def is_program(case_id: str | None) -> bool:
+    """Return whether an id names a program of the suite `races`."""
+    return f"-{RACES}:" in (case_id or "")
+
+
+def case_command(run_command: str, case_id: str, soak: float = 0) -> str:
+    """Return the command that replays one case, from that of its run without a selection.
+
+    With `soak`, the case is repeated until it fails, for up to so many seconds. A race may pass any one run,
+    so a program is always repeated.
+    """
+    if is_program(case_id):
+        soak = max(soak, _PROGRAM_REPLAY_SECONDS)
+    repeating = f" --soak {soak:g} -x" if soak else ""
+    return f"{run_command} --case {shlex.quote(case_id)}{repeating}"

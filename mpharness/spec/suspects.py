@@ -8,7 +8,7 @@ from mpharness.spec.cases import PLAIN, Case
 from mpharness.spec.errors import UsageError
 from mpharness.spec.findings import Finding
 from mpharness.spec.ids import parse_id
-from mpharness.spec.programs import RACES, CallStep, call_steps, steps_of
+from mpharness.spec.programs import CallStep, call_steps, steps_of
 from mpharness.spec.scenarios import SCENARIOS
 
 _FUNCTION = re.compile(r"(?:mpi|nccl)?i?([a-z]+?)(?:block)?(?:init)? failed")
@@ -21,11 +21,6 @@ def case_named(case_id: str | None) -> Case | None:
         return parse_id(case_id) if case_id else None
     except UsageError:
         return None
-
-
-def is_program(case_id: str | None) -> bool:
-    """Return whether an id names a program of the suite `races`."""
-    return f"-{RACES}:" in (case_id or "")
 
 
 def mixes_calls(case: Case) -> bool:

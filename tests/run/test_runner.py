@@ -42,6 +42,13 @@ def test_a_soak_that_fails_late_stops_under_x_with_a_finding_and_a_replay():
     assert found["replay"].endswith("--case allreduce-sum-int32-7-outofplace --soak 3600 -x")
 
 
+def test_a_program_that_fails_in_a_soak_is_replayed_with_one_soak():
+    job = on("WearsOut", "--case", "allreduce-sum-int32-7-outofplace-races:call", "--soak", "2")
+    replays = [found.get("original_replay", found["replay"]) for found in job.report["findings"]]
+    assert len(replays) > 1, job.output
+    assert all(each.endswith("-races:call --soak 30 -x") for each in replays), replays
+
+
 def test_a_call_that_all_ranks_decline_is_a_skip_however_late_one_comes():
     job = on("DeclinesLate", *(f"--case=allreduce-sum-{dtype}-7-inplace" for dtype in ("int32", "float32")))
     assert job.code == 0, job.output

@@ -1,5 +1,6 @@
 """Twins in shared memory of the example's one-shot AllReduce and of its bugs, so that no GPU is needed."""
 
+import os
 import time
 from contextlib import contextmanager
 
@@ -104,6 +105,12 @@ class OneShot(Backend):
 class NoExitBarrier(OneShot):
     def leave(self, call, epoch):
         pass
+
+
+class CrashesOnTheThirdCall(OneShot):
+    def leave(self, call, epoch):
+        if epoch >= 3:
+            os.abort()
 
 
 class FixedHalves(NoExitBarrier):

@@ -49,6 +49,12 @@ def test_a_shrunk_program_is_printed_names_the_stale_call_and_replays():
     assert "rank 1's input from step 3 of pass" in job.output or "'s input from step 2" in job.output
 
 
+def test_the_replay_repeats_a_program_that_crashed():
+    job = on("CrashesOnTheThirdCall", "--case", f"{OWN}:x8")
+    (found,) = job.report["findings"]
+    assert (found["kind"], found["replay"].endswith(":x8 --soak 30 -x")) == ("crash", True), job.output
+
+
 def test_check_prints_the_shrunk_program():
     program = """
 import mpharness
