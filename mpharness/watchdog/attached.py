@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 
 from mpharness.spec.findings import Finding
 from mpharness.system.absence import absent_process
-from mpharness.system.cleanup import sweep
+from mpharness.system.cleanup import remove, sweep
 from mpharness.system.launched import launched
 from mpharness.system.procfs import process_stat, send_signal
 from mpharness.system.streams import flush_output, open_closed_streams
@@ -230,6 +230,8 @@ class AttachedProcess(MonitoredProcess):
         self._signals, self._hydra = signals, hydra
         self._received: ReceivedSignal | None = None
         self._next_roll_call = _ABSENCE_SECONDS if awaits_all else math.inf
+        self._memory_before_joining: set[str] = set()
+        """The shared memory of its libraries, which cannot be looked up once a launcher has killed it."""
 
     @property
     def longest_sleep(self) -> float:
@@ -283,7 +285,10 @@ class AttachedProcess(MonitoredProcess):
         return received.number if stuck and not self.finished else 0
 
     def waits_in_vain(self, now: float) -> JobExit | None:
-        if self.joined or self.finished or now < self._next_roll_call:
+        if self.joined or self.finished:
+            return None
+        self._memory_before_joining.update(self._library_memory())
+        if now < self._next_roll_call:
             return None
         absent = absent_process(self.pid)
         self._next_roll_call = math.inf if absent else now + _ABSENCE_SECONDS
@@ -307,7 +312,10 @@ class AttachedProcess(MonitoredProcess):
             return
         from mpharness.system.reaper import descendants
 
-        # They would keep the launcher waiting for the end of the output.
+        # The process will not finalise its libraries, however it ends.
+        for name in self._memory_before_joining.union(self._library_memory()):
+            remove("memory", name)
+        # Its helpers would keep the launcher waiting for the end of the output.
         for helper in set(descendants(self.pid)) - {os.getpid(), *descendants(os.getpid())}:
             send_signal(helper, signal.SIGTERM)
         if self._hydra:

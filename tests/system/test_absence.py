@@ -1,6 +1,7 @@
 import pytest
 
 from tests.jobs import mpi, run
+from tests.watchdog.sandbox import sandbox
 
 PROGRAM = """
 import os, sys, time
@@ -14,8 +15,13 @@ WITH_MPI = "from mpi4py import MPI"
 
 
 def job_of(start, leave, comm="None", under="default", processes=2):
+    """Run the program, which must leave nothing behind however it ends."""
     launcher, program = mpi(under), PROGRAM.format(start=start, leave=leave, comm=comm)
-    return run(launcher.command(processes, "-c", program), launcher.environment(), timeout=60)
+    with sandbox() as box:
+        command = [*box.enter, *launcher.command(processes, "-c", program)]
+        job = run(command, launcher.environment(box.env), timeout=60)
+        assert box.leftovers(5) == [], job.output
+    return job
 
 
 @pytest.mark.parametrize(
