@@ -6,7 +6,7 @@ import pytest
 
 from mpharness.run.plan import _MOST_KEPT
 from tests.jobs import harness, mpi, run
-from tests.matrix.bugs import KNOWN_BUGS
+from tests.matrix.bugs import list_of_bugs
 
 RING = ("--backend", "examples.ring_backend:RingBackend")
 FEW = ("--suite", "collectives", "--collective", "allreduce", "-d", "int32", "--count", "1,2,3")
@@ -20,14 +20,6 @@ def assert_passed(job, ranks, at_least):
     assert job.report["counts"]["not_run"] == 0
 
 
-OPEN_MPI_BUGS = "\n".join(
-    pattern
-    for bug in KNOWN_BUGS
-    if "Open MPI 5.0.11" in bug.versions and not bug.settings
-    for pattern in bug.calls
-)
-
-
 @pytest.mark.parametrize(
     ("under", "processes"),
     [
@@ -37,17 +29,27 @@ OPEN_MPI_BUGS = "\n".join(
         pytest.param("default", 4, marks=pytest.mark.slow),
         pytest.param("default", 8, marks=pytest.mark.slow),
         ("openmpi", 2),
-        pytest.param("openmpi", 5, marks=pytest.mark.slow),
     ],
 )
 def test_mpi_passes(under, processes, tmp_path):
-    known = tmp_path / "known.txt"
-    known.write_text(OPEN_MPI_BUGS if under == "openmpi" else "")
+    known = list_of_bugs(tmp_path, "Open MPI 5.0.11" if under == "openmpi" else None)
     job = harness("--backend", "mpi", "--disable", known, processes=processes, under=under, timeout=400)
     assert_passed(job, processes, 3000)
     first, *_, last = job.output.splitlines()
     assert job.report["backend"]["version"] in first
     assert job.report["backend"]["version"] in last
+
+
+@pytest.mark.slow
+def test_open_mpi_at_5_processes_fails_only_where_a_mixed_group_holds_a_known_bug(tmp_path):
+    """A disable pattern matches a case's id, which does not name the calls that it is mixed with."""
+    known = list_of_bugs(tmp_path, "Open MPI 5.0.11")
+    job = harness("--backend", "mpi", "--disable", known, processes=5, under="openmpi", timeout=400)
+    assert (job.code, job.report["counts"]["not_run"]) == (1, 0), job.output
+    assert job.report["counts"]["passed"] >= 3000
+    assert all("-mixed" in finding["case"] for finding in job.report["findings"]), job.output
+    (cause,) = job.report["causes"]
+    assert "an Ialltoallv in place sends a wrong block" in str(cause["known_bugs"])
 
 
 @pytest.mark.parametrize(("processes", "each"), [(1, 3), (2, 2)])

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.jobs import harness
+from tests.matrix.bugs import list_of_bugs
 from tests.shims.planted import replay
 
 SCOPES = [
@@ -12,8 +13,10 @@ SCOPES = [
 
 
 @pytest.mark.parametrize("narrowed", SCOPES)
-def test_debians_open_mpi_compares_unsigned_long_as_signed(narrowed):
-    job = harness(*["-d", "MPI_UNSIGNED_LONG,uint64", "-o", "min"] * narrowed, under="debian")
+def test_debians_open_mpi_compares_unsigned_long_as_signed(narrowed, tmp_path):
+    others = list_of_bugs(tmp_path, "Open MPI 4.1.4", sparing="open-mpi/ompi#10525")
+    words = ["-d", "MPI_UNSIGNED_LONG,uint64", "-o", "min"] if narrowed else ["--disable", others]
+    job = harness(*words, under="debian")
     if job.report["backend"]["version"] != "Open MPI 4.1.4":
         pytest.skip("the bug is known of Open MPI 4.1.4")
     assert job.code == 1, job.output
@@ -26,11 +29,14 @@ def test_debians_open_mpi_compares_unsigned_long_as_signed(narrowed):
 
 
 @pytest.mark.parametrize("narrowed", SCOPES)
-def test_open_mpi_saturates_narrow_sums_on_avx_and_that_is_a_note(narrowed):
+def test_open_mpi_saturates_narrow_sums_on_avx_and_that_is_a_note(narrowed, tmp_path):
     with open("/proc/cpuinfo") as info:
         if " avx" not in info.read():
             pytest.skip("needs a processor with AVX")
-    job = harness(*["-d", "uint8", "--suite", "special"] * narrowed, under="openmpi")
+    bugs = list_of_bugs(tmp_path, "Open MPI 5.0.11")
+    job = harness(
+        *(["-d", "uint8", "--suite", "special"] if narrowed else ["--disable", bugs]), under="openmpi"
+    )
     assert job.code == 0, job.output
     assert "integer overflow: saturates" in [cause["cause"] for cause in job.report["note_causes"]]
     (saturates,) = [trait for trait in job.report["profile"] if trait["behaviour"] == "saturates"]
