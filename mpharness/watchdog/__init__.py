@@ -15,4 +15,5 @@ It loads neither MPI nor CUDA, and needs nothing from a process that is stuck. A
 A crash skips steps 2 and 4: the dead process's watchdog sends it up the tree as a `Problem`.
 
 `forked.py` starts the watchdog of the command line, and `attached.py` that of pytest or a user's program.
+The latter runs `attached_process.py`.
 """
