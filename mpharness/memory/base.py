@@ -1,7 +1,7 @@
 """What the host's memory and a GPU's have in common."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
@@ -62,6 +62,9 @@ class Memory(ABC):
 
     def prepare(self) -> None:  # noqa: B027
         """Do what would make the first fill and check slow. Call it before any collective is queued."""
+
+    def preload(self, patterns: Iterable[Pattern]) -> None:  # noqa: B027
+        """Copy patterns to a GPU ahead of their first use. The host's memory does not even ask for them."""
 
     def close(self) -> None:  # noqa: B027
         """Release what would otherwise outlive this object. Call it after `wait`."""

@@ -2,7 +2,7 @@
 
 import struct
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
@@ -130,6 +130,15 @@ class GpuMemory(Memory):
         self.check([warm])
         self.stream.synchronize()
         self.collect()
+
+    def preload(self, patterns: Iterable[Pattern]) -> None:
+        """Stop at half of what may stay, since `collect` drops all patterns once there are too many."""
+        runtime.setDevice(self.device)
+        for pattern in patterns:
+            if self._uploaded > _ROWS_KEPT // 2:
+                return
+            if pattern not in self._rows:
+                self._upload(pattern)
 
     def close(self) -> None:
         if self._pinned:

@@ -59,6 +59,12 @@ class Palette(ABC):
         """Return the answers that most libraries give, if others are right too. These fail nothing."""
         return None
 
+    def patterns(self, rank: int) -> list[Pattern]:
+        """Return the patterns of a rank's first segment. Most palettes have the same for every segment."""
+        segment = Segment(start=0, length=0, source=rank, block=0)
+        found = (self.input(segment), self.expected(segment), self.poison(segment), self.usual(segment))
+        return [pattern for pattern in found if pattern]
+
     def over(self, ranks: range) -> "Palette":
         """Return the palette with the same inputs, whose results are the reduction of these ranks' alone."""
         return self

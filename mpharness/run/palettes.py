@@ -84,20 +84,21 @@ class Palettes:
             self._make((call,), size, seed)
         return self._asked[request]
 
-    def prepare(self, calls: Iterable[Case], size: int, seed: int) -> None:
-        """Make all that these calls need, in few exchanges. A file's may be large, and wait for `get`."""
-        if self._to_nearest:
-            calls = list(calls)
-            self._to_nearest.prepare([call for call in calls if not self._is_own(call, call)], size, seed)
-            calls = [call for call in calls if self._is_own(call, call)]
-        self._make(calls, size, seed)
+    def prepare(self, calls: Iterable[Case], size: int, seed: int) -> list[Palette]:
+        """Return these calls' palettes, made in few exchanges. A file's may be large, and wait for `get`."""
+        if not self._to_nearest:
+            return self._make(calls, size, seed)
+        calls = list(calls)
+        others = [call for call in calls if not self._is_own(call, call)]
+        own = [call for call in calls if self._is_own(call, call)]
+        return self._to_nearest.prepare(others, size, seed) + self._make(own, size, seed)
 
     def _is_own(self, case: Case, call: Case) -> bool:
         """Return whether a call has this arithmetic, and not that of `_to_nearest`."""
         applies = self._arithmetic.either_neighbour_in
         return applies is None or applies(case, call)
 
-    def _make(self, calls: Iterable[Case], size: int, seed: int) -> None:
+    def _make(self, calls: Iterable[Case], size: int, seed: int) -> list[Palette]:
         made = self._of_seed(seed)
         requests = dict.fromkeys(
             (call.op, call.dtype, call.data, call.placement, size, seed)
@@ -105,7 +106,8 @@ class Palettes:
             if call.data != FILE
         )
         needs = {request: self._need(request) for request in requests}
-        missing = [need for need in dict.fromkeys(needs.values()) if need not in made]
+        distinct = dict.fromkeys(needs.values())
+        missing = [need for need in distinct if need not in made]
         for need in missing:
             if isinstance(need, _Moved):
                 made[need] = MovedPalette(need.width, seed, need.data, need.truths)
@@ -116,6 +118,7 @@ class Palettes:
         for batch in _batches(need for need in missing if isinstance(need, Recipe) and need not in made):
             made.update(zip(batch, self._reduce(batch), strict=True))
         self._asked.update((request, made[need]) for request, need in needs.items())
+        return [made[need] for need in distinct]
 
     def _need(self, request: _PaletteKey) -> Recipe | _Moved:
         op, name, data, placement, size, seed = request

@@ -110,11 +110,13 @@ class RunPlan:
         """Sentences for the header of the report."""
 
     def prepare(self) -> None:
-        """Make the cases' palettes now, in few exchanges, and not one by one as they are needed."""
+        """Make the cases' palettes and copy them to the GPUs now, and not one by one as they are needed."""
         harness = self._harness
         cases = self._palette_cases.values()
         served = (case for case in cases if not why_skipped(case, harness.contract, harness.size))
-        harness.palettes.prepare(served, harness.size, harness.options.seed % PALETTE_SEEDS)
+        palettes = harness.palettes.prepare(served, harness.size, harness.options.seed % PALETTE_SEEDS)
+        for local in harness.local_ranks:
+            local.memory.preload(pattern for palette in palettes for pattern in palette.patterns(local.rank))
 
     def items(self, *, reported: bool = False) -> Iterator[Item]:
         """Return the cases to run. Those that earlier processes of this run reported come only on request."""

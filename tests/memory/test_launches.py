@@ -28,8 +28,8 @@ def span_type(source):
 
 
 @pytest.fixture
-def launched(monkeypatch):
-    """A function that returns the blocks and the spans of a fill. An array is uploaded to where it is."""
+def gpu(monkeypatch):
+    """The module of the GPU's memory, with mocks for CUDA and the kernels."""
     if not os.environ.get("CI"):
         pytest.importorskip("cupy")
     from mpharness.memory import gpu
@@ -38,6 +38,13 @@ def launched(monkeypatch):
     monkeypatch.setattr(gpu, "cupy", MagicMock(ndarray=OnGpu))
     monkeypatch.setattr(gpu, "runtime", MagicMock())
     monkeypatch.setattr(gpu, "_kernels", lambda device: (kernel, kernel))
+    return gpu
+
+
+@pytest.fixture
+def launched(gpu, monkeypatch):
+    """A function that returns the blocks and the spans of a fill. An array is uploaded to where it is."""
+    kernel, _ = gpu._kernels(0)
     monkeypatch.setattr(gpu.GpuMemory, "_copy", lambda self, array: array.ctypes.data)
 
     def fill(spans):
@@ -81,3 +88,21 @@ def test_each_field_of_a_span_reaches_the_kernel(launched):
         second.items() >= (NOTHING | {"row": WORDS.ctypes.data + 4080, "first_block": 2, "tiled": 0}).items()
     )
     assert third.items() >= (NOTHING | {"row": OnGpu.data.ptr, "first_block": 3, "width": 2}).items()
+
+
+def test_a_preloaded_pattern_is_copied_once(gpu):
+    memory, pattern = gpu.GpuMemory(0), tiled_pattern(WORDS)
+    gpu.cupy.cuda.alloc.return_value.ptr = 1 << 30
+    memory.preload([pattern, pattern])
+    assert gpu.runtime.memcpyAsync.call_count == 1
+    memory.fill([Span(Region(1 << 40, 1 << 20, None), 0, 4, pattern, 0)])
+    assert gpu.runtime.memcpyAsync.call_count == 1
+
+
+def test_preloading_stops_before_a_batch_would_drop_its_patterns(gpu, monkeypatch):
+    monkeypatch.setattr(gpu, "_ROWS_KEPT", 20 * ROW)
+    memory, patterns = gpu.GpuMemory(0), [tiled_pattern(WORDS) for _ in range(30)]
+    memory.preload(patterns)
+    memory.collect()
+    memory.preload(patterns[:10])
+    assert gpu.runtime.memcpyAsync.call_count == 10

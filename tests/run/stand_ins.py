@@ -9,6 +9,7 @@ from mpi4py import MPI
 
 from mpharness import Backend, Contract, LibraryError, Unsupported
 from mpharness.backends.mpi import MpiBackend
+from mpharness.memory.host import HostMemory
 
 
 class Correct(Backend):
@@ -90,3 +91,26 @@ class FailsWhileHolding(MpiBackend):
 
     def close(self):
         print(f"closed while holding {self.held}", flush=True)
+
+
+class CountsPatterns(MpiBackend):
+    """It says at the end how many patterns of data were preloaded, and how many others were used."""
+
+    def __init__(self, context):
+        super().__init__(context)
+        self.preloaded, self.used = set(), set()
+        HostMemory.preload = staticmethod(self.preloaded.update)
+        for name in ("fill", "check"):
+            setattr(HostMemory, name, self.noting(getattr(HostMemory, name)))
+
+    def noting(self, method):
+        def noted(memory, spans, mark=0):
+            self.used.update(span.pattern for span in spans if span.role not in ("before", "after", "unused"))
+            method(memory, spans, mark)
+
+        return noted
+
+    def close(self):
+        print(
+            f"{len(self.used & self.preloaded)} preloaded, {len(self.used - self.preloaded)} not", flush=True
+        )

@@ -72,6 +72,15 @@ def test_slices_add_up_to_what_one_process_finds(processes, size):
             np.testing.assert_array_equal(got.slack, pattern.slack)
 
 
+def test_preparing_returns_each_palette_once_whichever_way_its_calls_round():
+    arithmetic = Arithmetic(either_neighbour=True, either_neighbour_in=lambda _, call: call.elements > 5)
+    palettes = Palettes(Member(), arithmetic, None)
+    calls = [Case("allreduce", "sum", "float16", count, data="random") for count in (1, 2, 8, 9)]
+    prepared = palettes.prepare(calls, 2, 0)
+    assert len(prepared) == 2
+    assert set(prepared) == {palettes.get(call, 2, 0) for call in calls}
+
+
 def test_many_palettes_travel_in_bounded_pieces():
     group = Member()
     calls = [

@@ -70,6 +70,23 @@ def test_what_a_case_holds_is_released_after_an_error_on_all_ranks():
     assert job.output.count("closed while holding 0") == 2
 
 
+def test_each_ranks_memory_is_offered_its_patterns_before_the_first_case():
+    """Two sums have an input, a result and a poison each. Moved data has one row and its poison."""
+    selection = (
+        "--collective",
+        "allreduce,allgather",
+        "-o",
+        "sum",
+        "-d",
+        "int32,float32",
+        "--count",
+        "7,900",
+    )
+    job = on("CountsPatterns", *selection, "--data", "exact")
+    assert job.code == 0, job.output
+    assert job.output.count("8 preloaded, 0 not") == 2, job.output
+
+
 @pytest.mark.parametrize("under", ["default", "openmpi", "debian"])
 def test_the_header_and_the_replay_hold_the_users_settings_and_none_of_the_launchers(under):
     settings = {"MPIR_CVAR_BCAST_INTRA_ALGORITHM": "binomial", "OMPI_MCA_coll": "^sm"}
