@@ -1,6 +1,7 @@
 """Fill and check against a plain copy, on the host and on the GPU, aligned and misaligned."""
 
 import time
+from dataclasses import replace
 from statistics import median
 
 import numpy as np
@@ -51,7 +52,7 @@ def measure(gpu):
     for width in (1, 2, 4, 8):
         values = np.random.default_rng(0).integers(0, 256, ROW, np.uint8).view(f"u{width}")
         equal = tiled_pattern(values)
-        between = tiled_pattern(ordered(values) - 1, np.full_like(values, 3), floating=True)
+        between = replace(tiled_pattern(ordered(values) - 1, np.full_like(values, 3)), floating=True)
         for offset in (0, width):
             exact, loose = ([Span(region, offset, size, pattern, KEY)] for pattern in (equal, between))
             for what, act, spans in (

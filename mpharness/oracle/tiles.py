@@ -81,17 +81,11 @@ def wrapped(row: NDArray[Any], width: int) -> NDArray[Any]:
     return np.concatenate((row, row[: TILE // width]))
 
 
-def tiled_pattern(
-    row: Bits, slack: Bits | None = None, *, floating: bool = False, alternatives: Alternatives | None = None
-) -> Pattern:
+def tiled_pattern(row: Bits, slack: Bits | None = None) -> Pattern:
     """Return the pattern of `ROW` bytes of elements."""
     width = row.itemsize
-    if alternatives:
-        alternatives = Alternatives(wrapped(alternatives.entries, width), alternatives.table)
     slack_bytes = None if slack is None else wrapped(slack, width).view(np.uint8)
-    return Pattern(
-        wrapped(row, width).view(np.uint8), slack_bytes, width, floating, alternatives=alternatives
-    )
+    return Pattern(wrapped(row, width).view(np.uint8), slack_bytes, width)
 
 
 def ordered(bits: Bits, out: Bits | None = None) -> Bits:

@@ -1,6 +1,7 @@
 """The host's and the GPU's fill and check, each held to the same naive reference."""
 
 import mmap
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -10,7 +11,7 @@ from hypothesis import strategies as st
 
 from mpharness.memory.base import Span
 from mpharness.memory.host import HostMemory
-from mpharness.oracle.tiles import ROW, Alternatives, Pattern, ordered, tile_start, tiled_pattern
+from mpharness.oracle.tiles import ROW, Alternatives, Pattern, ordered, tile_start, tiled_pattern, wrapped
 from mpharness.spec.evidence import BINS, TILE, Evidence
 
 ROOM = 10 << 20
@@ -95,7 +96,7 @@ def test_check_keeps_exactly_the_wrong_elements(kind, width, count, offset, key,
     memory, region = place(kind)
     rng, size, start = np.random.default_rng(count), count * width, offset * width
     slack_row = None if bounds == "equal" else random_row(rng, width) >> int(rng.integers(1, 8 * width + 1))
-    pattern = tiled_pattern(random_row(rng, width), slack_row, floating=bounds == "float")
+    pattern = replace(tiled_pattern(random_row(rng, width), slack_row), floating=bounds == "float")
     bits_of = ordered if bounds == "float" else np.copy
     low = tiled(pattern, pattern.row, key, size)
     slack = np.zeros_like(low) if slack_row is None else tiled(pattern, pattern.slack, key, size)
@@ -130,7 +131,8 @@ def test_check_keeps_exactly_the_wrong_elements(kind, width, count, offset, key,
 def test_digests_see_contents_and_not_alignment(kind, width, count, offset, key):
     memory, region = place(kind)
     rng, size = np.random.default_rng(count), count * width
-    anything = tiled_pattern(random_row(rng, width), ~np.zeros(ROW // width, f"u{width}"), floating=True)
+    most_slack = ~np.zeros(ROW // width, f"u{width}")
+    anything = replace(tiled_pattern(random_row(rng, width), most_slack), floating=True)
     values = random_row(rng, width, size)
     nudged = values.copy()
     nudged[rng.integers(count)] ^= 1
@@ -182,7 +184,8 @@ def test_an_element_in_any_of_its_ranges_is_right(
     if in_order:
         pattern = Pattern(row.view("u1"), slack.view("u1"), width, floating, False, alternatives=alternatives)
     else:
-        pattern = tiled_pattern(row, slack, floating=floating, alternatives=alternatives)
+        alternatives = alternatives._replace(entries=wrapped(alternatives.entries, width))
+        pattern = replace(tiled_pattern(row, slack), floating=floating, alternatives=alternatives)
     each = TILE // width
     places = np.repeat([tile_start(pattern, key, tile) // width for tile in range(-(-count // each))], each)
     places = places[:count] + np.arange(count) % each

@@ -2,6 +2,7 @@
 
 import os
 import re
+from dataclasses import replace
 from types import SimpleNamespace
 from unittest.mock import MagicMock
 
@@ -59,7 +60,7 @@ def launched(gpu, monkeypatch):
 
 def test_each_field_of_a_span_reaches_the_kernel(launched):
     alternatives = Alternatives(WORDS, np.zeros((5, 3, 2), np.uint32))
-    ranges = tiled_pattern(WORDS, WORDS, floating=True, alternatives=alternatives)
+    ranges = replace(tiled_pattern(WORDS, WORDS), floating=True, alternatives=alternatives)
     guard = Pattern(WORDS.view(np.uint8), tiled=False, sliding=True)
     region = Region(1 << 40, 1 << 20, None)
     blocks, (first, second, third) = launched(
