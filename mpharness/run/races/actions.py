@@ -202,7 +202,7 @@ class LongAction(Action):
         """Make and check one block. Return the most seconds that it took a process, and that one was busy."""
         with self._on_its_stream():
             lags = lagging and self._disturbance and self._disturbance.lags
-            make = partial(_with_lags, buffers.bound_singly) if lags else buffers.issue
+            make = partial(_with_lags, buffers.issue_singly) if lags else buffers.issue
             began, busy_before = time.perf_counter(), time.process_time()
             if self._disturbance:
                 self._disturbance.act(0)

@@ -77,7 +77,7 @@ class StepBuffers:
         return self._trial.bind(list(self._calls()))
 
     @cached_property
-    def bound_singly(self) -> list[Callable[[], None]]:
+    def issue_singly(self) -> list[Callable[[], None]]:
         """A function like `issue` for each of the calls."""
         return [self._trial.bind([call]) for call in self._calls()]
 
