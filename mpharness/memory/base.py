@@ -64,7 +64,7 @@ class Memory(ABC):
         """Do what would make the first fill and check slow. Call it before any collective is queued."""
 
     def preload(self, patterns: Iterable[Pattern]) -> None:  # noqa: B027
-        """Copy patterns to a GPU ahead of their first use. The host's memory does not even ask for them."""
+        """Copy patterns to a GPU ahead of their first use. On the host, the iterable is left unread."""
 
     def close(self) -> None:  # noqa: B027
         """Release what would otherwise outlive this object. Call it after `wait`."""

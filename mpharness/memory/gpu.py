@@ -3,6 +3,7 @@
 import struct
 import time
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
@@ -132,13 +133,14 @@ class GpuMemory(Memory):
         self.collect()
 
     def preload(self, patterns: Iterable[Pattern]) -> None:
-        """Stop at half of what may stay, since `collect` drops all patterns once there are too many."""
+        """Upload patterns until they take half of `_ROWS_KEPT`. Past all of that, `collect` drops them."""
         runtime.setDevice(self.device)
-        for pattern in patterns:
-            if self._uploaded > _ROWS_KEPT // 2:
-                return
-            if pattern not in self._rows:
-                self._upload(pattern)
+        with suppress(MemoryError):  # The rest is uploaded at its first use, as it is past the limit.
+            for pattern in patterns:
+                if self._uploaded > _ROWS_KEPT // 2:
+                    return
+                if pattern not in self._rows:
+                    self._upload(pattern)
 
     def close(self) -> None:
         if self._pinned:

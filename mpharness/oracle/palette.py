@@ -60,7 +60,7 @@ class Palette(ABC):
         return None
 
     def patterns(self, rank: int) -> list[Pattern]:
-        """Return the patterns of a rank's first segment. Most palettes have the same for every segment."""
+        """Return the patterns of a rank's own input and of its output. Only a file's differ by block."""
         segment = Segment(start=0, length=0, source=rank, block=0)
         found = (self.input(segment), self.expected(segment), self.poison(segment), self.usual(segment))
         return [pattern for pattern in found if pattern]

@@ -85,7 +85,7 @@ class Palettes:
         return self._asked[request]
 
     def prepare(self, calls: Iterable[Case], size: int, seed: int) -> list[Palette]:
-        """Return these calls' palettes, made in few exchanges. A file's may be large, and wait for `get`."""
+        """Return these calls' palettes, made in few exchanges. A file's may be large, and are left out."""
         if not self._to_nearest:
             return self._make(calls, size, seed)
         calls = list(calls)

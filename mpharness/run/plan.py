@@ -14,7 +14,7 @@ from mpharness.spec.errors import UsageError
 from mpharness.spec.options import Selection
 from mpharness.spec.programs import RACES, freezes, without_calls
 from mpharness.spec.scenarios import SCENARIOS
-from mpharness.spec.selecting import select, why_skipped
+from mpharness.spec.selecting import select
 from mpharness.spec.set_aside import remaining
 from mpharness.spec.text import read_disabled
 from mpharness.watchdog.progress import Step
@@ -77,7 +77,7 @@ class RunPlan:
         self.freezes = False
         """Whether one of its programs freezes a rank."""
         self._palette_cases: dict[tuple[str | None, str, str, str], Case] = {}
-        """One case for each op, dtype, kind of data and placement."""
+        """Of the cases that will run, it has one for each op, dtype, kind of data and placement."""
         self._kept: list[Item] = []
         most_needed, largest = 0, None
         for item in self._items_of(self._selection):
@@ -97,7 +97,9 @@ class RunPlan:
             if case.program:
                 self.freezes |= freezes(case)
                 self.draws_programs = not selection.cases
-            self._palette_cases.setdefault((case.op, case.dtype, case.data, case.placement), case)
+            palette_key = case.op, case.dtype, case.data, case.placement
+            if palette_key not in self._palette_cases and will_run(harness, item):
+                self._palette_cases[palette_key] = case
             harness.progress.step(Step.PREPARING)
             if self.total > MOST_CASES:
                 raise UsageError(f"this selects more than {MOST_CASES:,} cases. Narrow it, or use --shard")
@@ -110,11 +112,10 @@ class RunPlan:
         """Sentences for the header of the report."""
 
     def prepare(self) -> None:
-        """Make the cases' palettes and copy them to the GPUs now, and not one by one as they are needed."""
-        harness = self._harness
-        cases = self._palette_cases.values()
-        served = (case for case in cases if not why_skipped(case, harness.contract, harness.size))
-        palettes = harness.palettes.prepare(served, harness.size, harness.options.seed % PALETTE_SEEDS)
+        """Make the cases' palettes and offer them to the ranks' memory now, and not one by one later."""
+        harness, cases = self._harness, self._palette_cases.values()
+        made = harness.palettes.prepare(cases, harness.size, harness.options.seed % PALETTE_SEEDS)
+        palettes = [palette for palette in made if not palette.undetectable]
         for local in harness.local_ranks:
             local.memory.preload(pattern for palette in palettes for pattern in palette.patterns(local.rank))
 

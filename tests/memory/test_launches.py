@@ -91,10 +91,12 @@ def test_each_field_of_a_span_reaches_the_kernel(launched):
     assert third.items() >= (NOTHING | {"row": OnGpu.data.ptr, "first_block": 3, "width": 2}).items()
 
 
-def test_a_preloaded_pattern_is_copied_once(gpu):
-    memory, pattern = gpu.GpuMemory(0), tiled_pattern(WORDS)
+def test_a_preloaded_pattern_is_copied_once_and_to_the_ranks_own_gpu(gpu):
+    memory, pattern = gpu.GpuMemory(3), tiled_pattern(WORDS)
     gpu.cupy.cuda.alloc.return_value.ptr = 1 << 30
+    gpu.runtime.reset_mock()
     memory.preload([pattern, pattern])
+    gpu.runtime.setDevice.assert_called_once_with(3)
     assert gpu.runtime.memcpyAsync.call_count == 1
     memory.fill([Span(Region(1 << 40, 1 << 20, None), 0, 4, pattern, 0)])
     assert gpu.runtime.memcpyAsync.call_count == 1
@@ -107,3 +109,9 @@ def test_preloading_stops_before_a_batch_would_drop_its_patterns(gpu, monkeypatc
     memory.collect()
     memory.preload(patterns[:10])
     assert gpu.runtime.memcpyAsync.call_count == 10
+
+
+def test_preloading_ends_quietly_on_a_full_gpu(gpu):
+    gpu.cupy.cuda.alloc.side_effect = [MagicMock(), MemoryError]
+    gpu.GpuMemory(0).preload(tiled_pattern(WORDS) for _ in range(3))
+    assert gpu.runtime.memcpyAsync.call_count == 1

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import threading
 import time
 from contextlib import contextmanager
 
@@ -94,14 +95,18 @@ class FailsWhileHolding(MpiBackend):
 
 
 class CountsPatterns(MpiBackend):
-    """It says at the end how many patterns of data were preloaded, and how many others were used."""
+    """It starts as NCCL does, and says at the end how the patterns that it used came to be preloaded."""
 
     def __init__(self, context):
         super().__init__(context)
-        self.preloaded, self.used = set(), set()
-        HostMemory.preload = staticmethod(self.preloaded.update)
+        self.preloaded, self.used, self.offered = set(), set(), threading.Event()
+        HostMemory.preload = self.preload
         for name in ("fill", "check"):
             setattr(HostMemory, name, self.noting(getattr(HostMemory, name)))
+
+    def preload(self, patterns):
+        self.preloaded.update(patterns)
+        self.offered.set()
 
     def noting(self, method):
         def noted(memory, spans, mark=0):
@@ -110,7 +115,13 @@ class CountsPatterns(MpiBackend):
 
         return noted
 
+    def create(self):
+        self.context.while_blocked(lambda: self.offered.wait(5))
+        self.in_time = set(self.preloaded)
+        return super().create()
+
     def close(self):
+        used, early = self.used, self.in_time
         print(
-            f"{len(self.used & self.preloaded)} preloaded, {len(self.used - self.preloaded)} not", flush=True
+            f"{len(used & early)} in time, {len(used - early)} late, {len(early - used)} unused", flush=True
         )

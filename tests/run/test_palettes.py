@@ -14,7 +14,7 @@ from mpharness.oracle.palette import right_values
 from mpharness.run import supplied
 from mpharness.run.palettes import Palettes
 from mpharness.spec.arithmetic import Arithmetic
-from mpharness.spec.cases import Case
+from mpharness.spec.cases import PLACEMENTS, Case
 from mpharness.spec.collectives import COLLECTIVES, COMMON, REDUCED, Segment
 from mpharness.spec.errors import UsageError
 from tests.oracle.reference import COMMON_OPS, NAMES, bits_of, filled, laid_out, palette_of, ring, wrong_in
@@ -75,7 +75,10 @@ def test_slices_add_up_to_what_one_process_finds(processes, size):
 def test_preparing_returns_each_palette_once_whichever_way_its_calls_round():
     arithmetic = Arithmetic(either_neighbour=True, either_neighbour_in=lambda _, call: call.elements > 5)
     palettes = Palettes(Member(), arithmetic, None)
-    calls = [Case("allreduce", "sum", "float16", count, data="random") for count in (1, 2, 8, 9)]
+    calls = [
+        Case("allreduce", "sum", "float16", n, place, data="random") for n in (1, 9) for place in PLACEMENTS
+    ]
+    palettes.get(calls[0], 2, 0)
     prepared = palettes.prepare(calls, 2, 0)
     assert len(prepared) == 2
     assert set(prepared) == {palettes.get(call, 2, 0) for call in calls}

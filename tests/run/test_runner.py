@@ -70,21 +70,19 @@ def test_what_a_case_holds_is_released_after_an_error_on_all_ranks():
     assert job.output.count("closed while holding 0") == 2
 
 
-def test_each_ranks_memory_is_offered_its_patterns_before_the_first_case():
-    """Two sums have an input, a result and a poison each. Moved data has one row and its poison."""
-    selection = (
-        "--collective",
-        "allreduce,allgather",
-        "-o",
-        "sum",
-        "-d",
-        "int32,float32",
-        "--count",
-        "7,900",
+def test_the_patterns_of_cases_that_run_are_preloaded_while_the_communicator_starts(tmp_path):
+    """Each of two sums has an input, a result and a poison, and the probe a usual answer too.
+
+    Moved data has one row and its poison.
+    """
+    (tmp_path / "off").write_text("*-int8-*\n")
+    sums = ("int32-7-inplace", "float32-900-outofplace", "int32-9-outofplace-overflow", "int8-7-inplace")
+    cases = [*(f"--case=allreduce-sum-{rest}" for rest in sums), "--case=allgather-int32-7-outofplace"]
+    job = on(
+        "CountsPatterns", *cases, "--case=allreduce-sum-int32-7-outofplace", "--disable", tmp_path / "off"
     )
-    job = on("CountsPatterns", *selection, "--data", "exact")
     assert job.code == 0, job.output
-    assert job.output.count("8 preloaded, 0 not") == 2, job.output
+    assert job.output.count("12 in time, 0 late, 0 unused") == 2, job.output
 
 
 @pytest.mark.parametrize("under", ["default", "openmpi", "debian"])
