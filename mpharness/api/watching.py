@@ -286,12 +286,12 @@ def _checksum(purpose: object) -> int:
 def require_same_request(world: World, purpose: object) -> None:
     """Raise a `UsageError` in all processes if they came to do different things."""
     if disagreements := world.disagreements({"purpose": _checksum(purpose)}):
-        one, other = sorted(faction.lowest for faction in disagreements["purpose"])
-        for faction in disagreements["purpose"]:
-            if faction.value == _checksum((CLOSE,)):
-                staying = other if faction.lowest == one else one
+        one, other = sorted(group.lowest for group in disagreements["purpose"])
+        for group in disagreements["purpose"]:
+            if group.value == _checksum((CLOSE,)):
+                staying = other if group.lowest == one else one
                 raise UsageError(
-                    f"process {faction.lowest} left the session, while process {staying} waits for it in one "
+                    f"process {group.lowest} left the session, while process {staying} waits for it in one "
                     "of the session's methods. Call the same methods in every process"
                 )
         raise UsageError(

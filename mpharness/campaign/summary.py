@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from mpharness.campaign.job import PlannedJob
 from mpharness.campaign.outcome import CampaignResult, JobOutcome, JobStatus
 from mpharness.campaign.plan import matches
-from mpharness.report.console import Console, ConsoleLine, Tone, Toned
+from mpharness.report.console import Console, ConsoleLine, StyledLine, Tone
 from mpharness.report.words import duration, listed, several
 
 _QUIET = 60.0
@@ -41,7 +41,7 @@ class StatusPrinter:
         self._ended += 1
         took = f", {duration(outcome.seconds)}" if outcome.attempts else ""
         count = f"({self._ended} of {self._total}{took})"
-        self._print(Toned(f"{word(outcome.status):12}{outcome.job.name} {count}", tone(outcome)))
+        self._print(StyledLine(f"{word(outcome.status):12}{outcome.job.name} {count}", tone(outcome)))
 
     def waiting(self, names: Sequence[str], now: float) -> None:
         self._last = self._last or now
@@ -110,20 +110,25 @@ def summary(results: CampaignResult) -> Iterator[ConsoleLine]:
     outcomes = results.in_order
     troubled = [outcome for outcome in outcomes if outcome.bad_attempts]
     for outcome in troubled[:_IN_FULL]:
-        yield from ("", Toned(f"{outcome.job.name}: {word(outcome.status)}, {outcome.reason}", tone(outcome)))
+        yield from (
+            "",
+            StyledLine(f"{outcome.job.name}: {word(outcome.status)}, {outcome.reason}", tone(outcome)),
+        )
         yield from (f"  {line}" for line in details(results, outcome, _TAIL))
     if rest := troubled[_IN_FULL:]:
         yield from ("", f"and {several(len(rest), 'more job')} in the reports and the logs")
     if rows := disabled(results):
-        yield from ("", Toned("Disable lists", "title"))
+        yield from ("", StyledLine("Disable lists", "title"))
         yield from (f"  {patterns}: {reason} (took out {taken})" for patterns, reason, taken in rows)
     if outcomes:
-        yield from ("", Toned("Jobs", "title"))
+        yield from ("", StyledLine("Jobs", "title"))
     width = min(max((len(outcome.job.name) for outcome in outcomes), default=0), 50)
     for outcome in outcomes:
-        yield Toned(f"  {word(outcome.status):12}{outcome.job.name:{width}}  {outcome.reason}", tone(outcome))
+        yield StyledLine(
+            f"  {word(outcome.status):12}{outcome.job.name:{width}}  {outcome.reason}", tone(outcome)
+        )
     yield ""
     if caveat(results):
         yield caveat(results)
     verdict = results.verdict
-    yield Toned(f"{verdict.upper()}: {headline(results)}", "good" if verdict == "pass" else "bad")
+    yield StyledLine(f"{verdict.upper()}: {headline(results)}", "good" if verdict == "pass" else "bad")

@@ -8,7 +8,7 @@ import sys
 
 from mpharness.doctor.all_checks import run_checks
 from mpharness.doctor.check import Check
-from mpharness.report.console import Console, ConsoleLine, Tone, Toned
+from mpharness.report.console import Console, ConsoleLine, StyledLine, Tone
 from mpharness.report.files import Target
 from mpharness.report.inputs import inputs_of
 from mpharness.report.overwriting import refuse_overwriting
@@ -64,7 +64,7 @@ def execute(args: argparse.Namespace) -> int:
     problems, warnings = statuses.count("problem"), statuses.count("warning")
     counts = f"{several(problems, 'problem')}, {several(warnings, 'warning')}"
     verdict = f"A run {'cannot' if problems else 'can'} work on {host}: {counts}"
-    console.print("", Toned(verdict, "bad" if problems else "good"))
+    console.print("", StyledLine(verdict, "bad" if problems else "good"))
     if target:
         report = {"format": 1, "ok": not problems, "host": host, "checks": [c._asdict() for c in checks]}
         with target.writing() as file:
@@ -74,5 +74,5 @@ def execute(args: argparse.Namespace) -> int:
 
 def _lines(check: Check) -> list[ConsoleLine]:
     text = f"{check.status:9}{check.topic:16}" + check.found.replace("\n", "\n" + _INDENT)
-    line = Toned(text, _TONES[check.status]) if check.status in _TONES else text
+    line = StyledLine(text, _TONES[check.status]) if check.status in _TONES else text
     return [line, f"{_INDENT}fix: {check.fix}"] if check.fix else [line]

@@ -16,9 +16,9 @@ from mpharness.kernels.sizes import Sizes
 from mpharness.spec.cases import KERNEL, Case
 from mpharness.spec.dtypes import dtype_named
 from mpharness.spec.errors import UsageError, look_up
-from mpharness.spec.programs import DISTURBANCE_STEPS, MANNERS, MOST_STEPS, RACES, DisturbanceStep
+from mpharness.spec.programs import DISTURBANCE_STEPS, MODIFIERS, MOST_STEPS, RACES, DisturbanceStep
 
-KERNEL_MANNERS = ("graph", "early", "reuse")
+KERNEL_MODIFIERS = ("graph", "early", "reuse")
 
 _ID = re.compile(
     rf"""{KERNEL}-(?P<dtype>\w+) (?P<sizes>(?:-\w+=\d{{1,18}})*) (?:-offset(?P<offset>\d))?
@@ -33,7 +33,7 @@ class KernelStep(NamedTuple):
     """One call in a kernel's program."""
 
     sizes: Sizes
-    manner: str = ""
+    modifier: str = ""
 
 
 Steps = Sequence[KernelStep | DisturbanceStep]
@@ -59,7 +59,7 @@ def race_case(problem: KernelProblem, ranks: int, dtype: str, steps: Steps, draw
             words = [
                 f"{name}={step.sizes[name]}" for name in problem.sizes.values if step.sizes[name] != own[name]
             ]
-            texts.append("+".join(filter(None, [*words, step.manner])) or "call")
+            texts.append("+".join(filter(None, [*words, step.modifier])) or "call")
     case = kernel_case(problem, ranks, dtype, own, problem.race_designs[0], draw)
     return case._replace(scenario=RACES, program=":".join(texts))
 
@@ -86,16 +86,16 @@ def kernel_steps(case: Case) -> Steps:
 def _read_step(text: str, sizes: dict[str, int]) -> KernelStep | DisturbanceStep:
     if disturbance := _DISTURBANCE.fullmatch(text):
         return DisturbanceStep(disturbance[1], int(disturbance[2]))
-    manner = ""
+    modifier = ""
     for word in text.split("+"):
         if size := _SIZE.fullmatch(word):
             look_up("size", size[1], sizes)
             sizes[size[1]] = int(size[2])
         else:
-            manner = look_up(
-                "word of a step", word, {"call": manner, **{name: name for name in KERNEL_MANNERS}}
+            modifier = look_up(
+                "word of a step", word, {"call": modifier, **{name: name for name in KERNEL_MODIFIERS}}
             )
-    return KernelStep(sizes, manner)
+    return KernelStep(sizes, modifier)
 
 
 def parse_kernel_id(problem: KernelProblem, ranks: int, text: str) -> Case:
@@ -122,8 +122,8 @@ def describe_steps(case: Case) -> list[str]:
         if isinstance(step, DisturbanceStep):
             lines.append(f"{number}. {DISTURBANCE_STEPS[step.kind].words.format(step.rank)}")
         else:
-            manner = f", {MANNERS[step.manner].words}" if step.manner else ""
-            lines.append(f"{number}. a call with {describe_sizes(step.sizes)}{manner}")
+            modifier = f", {MODIFIERS[step.modifier].words}" if step.modifier else ""
+            lines.append(f"{number}. a call with {describe_sizes(step.sizes)}{modifier}")
     return lines
 
 

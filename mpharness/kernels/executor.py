@@ -160,14 +160,14 @@ class KernelExecutor:
         """Return the action of each call, by its number. Those that reuse memory all start at one place."""
         calls = dict(zip(steps, self._calls_of_race(context, list(steps.values())), strict=True))
         layouts, spares, start, end = {}, {}, 0, 0
-        for number, step in sorted(steps.items(), key=lambda each: each[1].manner == "reuse"):
+        for number, step in sorted(steps.items(), key=lambda each: each[1].modifier == "reuse"):
             laid_out = [lay_out_slots(call, start, self._contract.alignment, 0) for call in calls[number]]
             layouts[number] = [slots for slots, _ in laid_out]
             stop = spares[number] = max(after for _, after in laid_out)
-            if step.manner == "early":
+            if step.modifier == "early":
                 stop += stop - start
             end = max(end, stop)
-            if step.manner != "reuse":
+            if step.modifier != "reuse":
                 start = stop
 
         storage, judge = self._storage(context, end), self._judge_of(context)
@@ -178,7 +178,7 @@ class KernelExecutor:
                 KernelTrial(context, self._kernel, judge, call, slots, storage) for call, slots in pairs
             ]
             spare = storage.region.address + storage.origin + spares[number]
-            actions[number] = KernelAction(context, number, step.manner, trials, spare)
+            actions[number] = KernelAction(context, number, step.modifier, trials, spare)
         return actions
 
     def _calls_of_race(self, context: CaseContext, steps: list[KernelStep]) -> Iterator[list[KernelCall]]:
@@ -226,5 +226,5 @@ def _simpler_steps(case: Case) -> Iterator[list[KernelStep | DisturbanceStep]]:
     steps = list(kernel_steps(case))
     yield from filter(calls_in, fewer_steps(steps))
     for place, step in enumerate(steps):
-        if isinstance(step, KernelStep) and step.manner:
-            yield [*steps[:place], step._replace(manner=""), *steps[place + 1 :]]
+        if isinstance(step, KernelStep) and step.modifier:
+            yield [*steps[:place], step._replace(modifier=""), *steps[place + 1 :]]

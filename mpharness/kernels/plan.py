@@ -208,7 +208,7 @@ class KernelPlan:
             kinds[2:2] = [("late", "graph"), ("freeze", "graph")] if self._selection.graphs else []
         accepted, shapes = self._accepted[dtype], self._boundary_shapes(dtype)
         turns = enumerate(cycle(kinds))
-        for number, (disturbance, manner) in (
+        for number, (disturbance, modifier) in (
             turns if self._selection.seconds else islice(turns, 3 * len(kinds))
         ):
             large = self._within(accepted, self._largest[dtype][0], _LARGE_IN_A_RACE >> 2 * (number % 2 == 0))
@@ -216,16 +216,16 @@ class KernelPlan:
                 self._within(accepted, self._random.choice(shapes), n) for n in (1 << 12, _MODERATE)
             )
             history = [large, small, *self._random.choices((small, middle), k=_CALLS - 3), middle]
-            steps = self._disturbed(history, disturbance, manner, number)
+            steps = self._disturbed(history, disturbance, modifier, number)
             yield race_case(self._problem, self._ranks, dtype, steps, number)
 
-    def _disturbed(self, history: Sequence[Sizes], disturbance: str, manner: str, number: int) -> Steps:
+    def _disturbed(self, history: Sequence[Sizes], disturbance: str, modifier: str, number: int) -> Steps:
         rank = (number + number // 4) % self._ranks
         steps: list[KernelStep | DisturbanceStep] = []
         for place, sizes in enumerate(history):
             if disturbance and self._ranks > 1:
                 steps.append(DisturbanceStep(disturbance, rank))
-            steps.append(KernelStep(sizes, "" if place == 2 else manner))
+            steps.append(KernelStep(sizes, "" if place == 2 else modifier))
         return steps
 
 

@@ -13,21 +13,21 @@ class KernelAction(Action):
     """One call. Passes take turns with its trials, which differ in their data, so that stale data shows."""
 
     def __init__(
-        self, context: CaseContext, number: int, manner: str, trials: Sequence[KernelTrial], spare: int
+        self, context: CaseContext, number: int, modifier: str, trials: Sequence[KernelTrial], spare: int
     ) -> None:
         """`number` is the step's place in its program. At `spare`, an early producer may keep the inputs."""
         super().__init__(context, ())
-        self.makes_calls, self._manners = True, frozenset({manner})
+        self.makes_calls, self._modifiers = True, frozenset({modifier})
         self._number, self._trials, self._spare = number, trials, spare
         self._trial, self._label = trials[0], ""
         self._replay: Callable[[], None] | None = None
         disturber = disturber_of(self.harness)
         self._producer = None
-        if manner == "early" and isinstance(disturber, GpusDisturber):
+        if modifier == "early" and isinstance(disturber, GpusDisturber):
             self._producer = disturber.of(self.harness.local_ranks[0])
 
     def fill(self, number: int) -> None:
-        if "graph" in self._manners and not self._replay:
+        if "graph" in self._modifiers and not self._replay:
             for trial in reversed(self._trials):  # A first call may compile or allocate. A capture cannot.
                 trial.fill()
                 trial.make()

@@ -47,7 +47,7 @@ class Buffer(NamedTuple):
         return self.raw.view(self.dtype.numpy)
 
 
-class Layout(Struct, frozen=True):
+class BufferLayout(Struct, frozen=True):
     """Where one rank's buffers lie for one call."""
 
     rank: int
@@ -80,7 +80,7 @@ def footprint(call: Case, size: int, alignment: int = 1) -> int:
 
 def lay_out(
     call: Case, rank: int, size: int, region: Region, start: int, result_first: bool, alignment: int = 1
-) -> Layout:
+) -> BufferLayout:
     """Place the buffers from `start` on. An offset counts once, twice or three times, by rank and buffer."""
     dtype = DTYPES[call.dtype]
     width = dtype.width
@@ -101,7 +101,9 @@ def lay_out(
     end = aligned(end)
     scalar_at = end if call.device_scalar else 0
     sent, received = Buffer(region, send, send_length, dtype), Buffer(region, recv, recv_length, dtype)
-    return Layout(rank, shape, sent, received, inplace, scalar_at, end + _ALIGNMENT if scalar_at else end)
+    return BufferLayout(
+        rank, shape, sent, received, inplace, scalar_at, end + _ALIGNMENT if scalar_at else end
+    )
 
 
 def aligned(place: int) -> int:
@@ -134,7 +136,7 @@ def guard_spans(
 
 
 def spans(
-    layout: Layout, palette: Palette, guard: Pattern, key: int, *, reduces: bool, result_first: bool
+    layout: BufferLayout, palette: Palette, guard: Pattern, key: int, *, reduces: bool, result_first: bool
 ) -> tuple[list[Span], list[Span]]:
     """Return the spans to fill before the call, and those to check after it."""
     rank, shape, inplace, scalar_at = layout.rank, layout.shape, layout.inplace, layout.scalar_at

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mpharness.memory.base import Span
-from mpharness.memory.layout import GUARD, Buffer, Layout, aligned
+from mpharness.memory.layout import GUARD, Buffer, BufferLayout, aligned
 from mpharness.oracle.tiles import UNSIGNED, Pattern, block_key
 from mpharness.spec.layouts import Arrangement, Arrangements, TypeMap
 
@@ -90,7 +90,7 @@ class Arranged(NamedTuple):
     end: int
 
 
-def spread_out(layout: Layout, arrangements: Arrangements) -> Arranged:
+def spread_out(layout: BufferLayout, arrangements: Arrangements) -> Arranged:
     """Return the library's buffers. Those that are not the packed ones lie beyond all of them."""
     buffers, end, single = {"send": layout.send, "recv": layout.recv}, layout.end, arrangements.single
     spread = []

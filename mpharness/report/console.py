@@ -14,14 +14,14 @@ _ERASE = "\r\x1b[K"
 Tone = Literal["good", "bad", "warn", "title"]
 
 
-class Toned(NamedTuple):
+class StyledLine(NamedTuple):
     """A line that a terminal shows in colour or in bold."""
 
     text: str
     tone: Tone
 
 
-ConsoleLine = str | Toned
+ConsoleLine = str | StyledLine
 
 
 def _is_terminal(stream: TextIO) -> bool:

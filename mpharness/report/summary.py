@@ -7,7 +7,7 @@ from itertools import groupby
 
 from mpharness.report import describe
 from mpharness.report.causes import Cause
-from mpharness.report.console import WIDTH, ConsoleLine, Tone, Toned
+from mpharness.report.console import WIDTH, ConsoleLine, StyledLine, Tone
 from mpharness.report.tally import Findings, Tally
 from mpharness.report.words import cell, listed, several
 from mpharness.spec.dtypes import DTYPES
@@ -52,7 +52,7 @@ def summary(tally: Tally, *, live: bool, verbosity: int = 0) -> Iterator[Console
     verdict = tally.verdict
     ranks = f", {several(tally.start.ranks, 'rank')}" if tally.start and tally.start.ranks else ""
     text = f"{verdict.upper()}: {describe.library(tally.start)}{ranks}: {describe.outcome(tally)}"
-    yield Toned(text, "good" if verdict == "pass" else "bad")
+    yield StyledLine(text, "good" if verdict == "pass" else "bad")
 
 
 def _in_brief(tally: Tally) -> list[ConsoleLine]:
@@ -115,7 +115,7 @@ def _aligned(rows: Sequence[Sequence[object]], most: int = _ROWS) -> Iterator[st
 def _table(table: Table, verbosity: int) -> list[ConsoleLine]:
     brief = table.name == "soak_failures" and verbosity <= 0  # The entries tell of the same failures.
     rows = _aligned([table.columns, *table.rows], _BRIEF_LINES if brief else _ROWS)
-    return [Toned(table.title, "title"), *rows]
+    return [StyledLine(table.title, "title"), *rows]
 
 
 def _wrapped(head: str, text: str) -> list[str]:
@@ -177,7 +177,7 @@ def _grid(tally: Tally) -> Iterator[ConsoleLine]:
     yield f"{rows[1]}  cases"
     for name, row, total in zip(collectives, rows[2:], totals, strict=True):
         text = f"{row} {total:6}"
-        yield Toned(text, "bad") if any(failed[name, dtype] for dtype in dtypes) else text
+        yield StyledLine(text, "bad") if any(failed[name, dtype] for dtype in dtypes) else text
     c_types = "; c s i l ll: char to long long" if any(d.startswith("MPI_") for d in dtypes) else ""
     x = "; x as expected" if expected else ""
     yield f"{'':{left}}  (. all passed; F some failed{x}; blank: none ran{c_types})"
@@ -189,7 +189,7 @@ def _reasons(tally: Tally, outcome: str) -> Iterator[ConsoleLine]:
     """Yield the commonest reasons, and all those for which cases were set aside after failures."""
     if not tally.totals[outcome]:
         return
-    yield Toned(outcome.capitalize(), "title")
+    yield StyledLine(outcome.capitalize(), "title")
     reasons, rest = tally.reasons[outcome].most_common(), []
     for position, (reason, number) in enumerate(reasons):
         if position < _REASONS or len(reasons) == _REASONS + 1 or reason.startswith("set aside"):
@@ -202,7 +202,7 @@ def _reasons(tally: Tally, outcome: str) -> Iterator[ConsoleLine]:
 
 def _profile(tally: Tally) -> Iterator[ConsoleLine]:
     if entries := describe.profile(tally)[:_ROWS]:
-        yield Toned("Profile: what the library does where it promises nothing", "title")
+        yield StyledLine("Profile: what the library does where it promises nothing", "title")
         width = max(len(topic) for topic, _ in entries)
         for topic, behaviours in groupby(entries, lambda entry: entry[0]):
             for number, (_, text) in enumerate(behaviours):
@@ -211,7 +211,7 @@ def _profile(tally: Tally) -> Iterator[ConsoleLine]:
 
 def _leaks(tally: Tally) -> Iterator[ConsoleLine]:
     if tally.curves:
-        yield Toned("Leak check", "title")
+        yield StyledLine("Leak check", "title")
     cycles = list(dict.fromkeys(curve.cycle for curve in tally.curves))[:_ROWS]
     for cycle in cycles:
         curves = [curve for curve in tally.curves if curve.cycle == cycle]
@@ -219,7 +219,9 @@ def _leaks(tally: Tally) -> Iterator[ConsoleLine]:
         leaks = [curve for curve in curves if curve.leaks]
         yield f"  {cycle}, {several(repeats, 'cycle')}: {'' if leaks else 'nothing grows'}"
         for curve in leaks:
-            yield Toned(f"    {curve.resource} leaks on rank {curve.rank}: {describe.growth(curve)}", "bad")
+            yield StyledLine(
+                f"    {curve.resource} leaks on rank {curve.rank}: {describe.growth(curve)}", "bad"
+            )
         alike: dict[str, list[str]] = {}
         for curve in curves:
             alike.setdefault(describe.smallest_leak(curve), []).append(curve.resource)
@@ -232,7 +234,7 @@ def _links(tally: Tally) -> Iterator[ConsoleLine]:
         return
     speeds = sorted(link[2] for link in tally.links)
     spread = f"{speeds[0]:.3g} to {speeds[-1]:.3g} GB/s, median {speeds[len(speeds) // 2]:.3g}"
-    yield Toned(f"{several(len(speeds), 'link')}: {spread}", "title")
+    yield StyledLine(f"{several(len(speeds), 'link')}: {spread}", "title")
     ranks = sorted({rank for link in tally.links for rank in link[:2]})
     if len(ranks) <= _MATRIX:
         text = {(a, b): f"{speed:.3g}{'!' if wrong else ''}" for a, b, speed, wrong in tally.links}
@@ -262,7 +264,7 @@ def _causes(tally: Tally, findings: Findings, tone: Tone, verbosity: int) -> Ite
             yield ""
         heading = f"{describe.how_many(tally, findings, cause.findings, cause.count)}, {cause.title}"
         if number < _CAUSES_IN_FULL:
-            yield Toned(heading, tone)
+            yield StyledLine(heading, tone)
             yield from _entry(tally, cause, verbosity)
         else:
             example = tally.example(cause)

@@ -4,7 +4,7 @@ import time
 from dataclasses import replace
 
 from mpharness.report import bench, describe
-from mpharness.report.console import Console, Toned
+from mpharness.report.console import Console, StyledLine
 from mpharness.report.summary import finding_lines, summary
 from mpharness.report.tally import Tally
 from mpharness.report.words import duration, several
@@ -45,7 +45,7 @@ class Terminal:
             case Cases() if self._live and not self._timings and self._verbosity >= 0:
                 self._progress()
             case Finding() if self._live and self._verbosity >= 0 and self._is_first_failure(record):
-                self._console.print("", Toned(f"First failure, {record.kind}", "bad"))
+                self._console.print("", StyledLine(f"First failure, {record.kind}", "bad"))
                 self._console.print(*finding_lines(replace(record, detail=""), self._tally))
 
     def _is_first_failure(self, finding: Finding) -> bool:
@@ -68,7 +68,7 @@ class Terminal:
         if not self._verbosity and len(remarks) > _REMARKS:
             remarks[_REMARKS - 1 :] = ["; ".join(remarks[_REMARKS - 1 :])]
         self._lines = 1 + len(lines) + len(remarks)
-        self._console.print(Toned(title, "title"), *lines, *(f"  {remark}" for remark in remarks))
+        self._console.print(StyledLine(title, "title"), *lines, *(f"  {remark}" for remark in remarks))
 
     def _progress(self) -> None:
         elapsed = time.monotonic() - self._began

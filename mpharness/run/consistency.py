@@ -11,7 +11,7 @@ from mpharness.spec.options import Options
 from mpharness.spec.records import Library
 from mpharness.system.gpus import driver_version
 from mpharness.system.masking import is_secret, masked
-from mpharness.world.votes import Disagreement, Faction
+from mpharness.world.votes import Disagreement, VoterGroup
 from mpharness.world.world import World
 
 _LOCAL_OPTIONS = ("selection", "whole_selection", "library", "data_file", "disable_files", "expect_files")
@@ -83,6 +83,6 @@ def _sentence(world: World, subject: str, difference: Disagreement) -> str:
     return f"{subject} is {odd.value} in {_who(world, odd)}, but {usual.value} in {_who(world, usual)}"
 
 
-def _who(world: World, faction: Faction) -> str:
-    first = f"process {faction.lowest} on {world.hosts[faction.lowest]}"
-    return f"{first} and {faction.size - 1} more" if faction.size > 1 else first
+def _who(world: World, group: VoterGroup) -> str:
+    first = f"process {group.lowest} on {world.hosts[group.lowest]}"
+    return f"{first} and {group.size - 1} more" if group.size > 1 else first

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from mpharness.memory.base import CheckResults, Span
-from mpharness.memory.layout import Layout
+from mpharness.memory.layout import BufferLayout
 from mpharness.oracle.palette import Palette
 from mpharness.run.ranks import Communicator, LocalRank, Member
 from mpharness.spec.cases import Case
@@ -33,7 +33,7 @@ class Checked(Struct, frozen=True):
     key: int
     comm: Communicator
     member: Member
-    layout: Layout
+    layout: BufferLayout
     palette: Palette
     spans: list[Span]
     """Outputs come first."""

@@ -16,7 +16,7 @@ from mpharness.spec.ids import parse_id
 from mpharness.spec.limits import fitted
 from mpharness.spec.records import Shrunk
 from mpharness.spec.scenarios import SCENARIOS
-from mpharness.spec.set_aside import MOST_CAUSES, Likeness, LossHistory
+from mpharness.spec.set_aside import MOST_CAUSES, CallClass, LossHistory
 
 KindAndCause = tuple[str, str]
 
@@ -45,21 +45,21 @@ def _earlier_failure(harness: Harness, case_id: str, kind: str, cause: str) -> C
     return CaseOutcome(parse_id(case_id), case_id, harness.options.seed, "failed", findings=(finding,))
 
 
-def _likenesses(case: Case, ranks: int) -> list[Likeness]:
-    return [Likeness.of(call, case, ranks) for call in SCENARIOS[case.scenario].calls(case, ranks)]
+def _call_classes(case: Case, ranks: int) -> list[CallClass]:
+    return [CallClass.of(call, case, ranks) for call in SCENARIOS[case.scenario].calls(case, ranks)]
 
 
 def _losses_unlike(harness: Harness, survivor: Case) -> LossHistory | None:
     """Return the cases that ended earlier processes, if any, with what tells them from one that did not."""
     resume = harness.options.resume
-    survived = _likenesses(survivor, harness.size) if resume and resume.lost else ()
+    survived = _call_classes(survivor, harness.size) if resume and resume.lost else ()
     if not (resume and survived):
         return None
     history = LossHistory()
     history.add_survivor(survived)
     for case_id, kind in resume.lost:
         case = parse_id(case_id)
-        history.add_loss(case, _likenesses(case, harness.size), kind)
+        history.add_loss(case, _call_classes(case, harness.size), kind)
     return history
 
 
@@ -120,7 +120,7 @@ class _Search:
             if step != case
             and step.elements <= case.elements
             and step.offset <= case.offset
-            and not (self._losses and self._losses.resembles_a_loss(_likenesses(step, harness.size)))
+            and not (self._losses and self._losses.resembles_a_loss(_call_classes(step, harness.size)))
         ]
 
     def _confirms(self, case: Case) -> bool:

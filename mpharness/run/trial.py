@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from mpharness.backends.base import Call
 from mpharness.memory.base import Region, Span
-from mpharness.memory.layout import Layout, lay_out, spans
+from mpharness.memory.layout import BufferLayout, lay_out, spans
 from mpharness.memory.spread import Arranged, spread_out
 from mpharness.oracle.palette import guard_pattern
 from mpharness.oracle.tiles import MASK
@@ -231,7 +231,7 @@ class Trial:
         text = f"{self.context.seed} {self.context.case_id} {self.comm.name} {number} {iteration}"
         return int.from_bytes(blake2b(text.encode()).digest()[:8])
 
-    def _place(self, member: Member, region: Region | None) -> list[Layout]:
+    def _place(self, member: Member, region: Region | None) -> list[BufferLayout]:
         local = member.local_rank
         start = self._ends.get(local.rank, 0 if region else ARENA_START)
         layouts = self._lay_out(member, region or local.arena, start)
@@ -242,7 +242,7 @@ class Trial:
         self._ends[local.rank] = layouts[-1].end
         return layouts
 
-    def _lay_out(self, member: Member, region: Region, start: int) -> list[Layout]:
+    def _lay_out(self, member: Member, region: Region, start: int) -> list[BufferLayout]:
         layouts, contract = [], self._harness.contract
         for number, call in enumerate(self.calls):
             result_first = call.collective in contract.result_first

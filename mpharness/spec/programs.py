@@ -33,7 +33,7 @@ SHORT_REPEAT = 64
 _BYTES_AT_ONCE = 4 << 20
 
 
-class Manner(NamedTuple):
+class Modifier(NamedTuple):
     """Something that sets a step's call apart from an ordinary one."""
 
     words: str
@@ -42,28 +42,28 @@ class Manner(NamedTuple):
     """It is the feature that the backend must have."""
 
 
-MANNERS = {
-    "group": Manner("in a group", "groups"),
-    "graph": Manner("replayed from a graph", "graphs"),
-    "registered": Manner("in registered memory", "registered"),
-    "window": Manner("in a symmetric window", "window"),
-    "comm2": Manner("on a second communicator"),
-    "stream2": Manner("on a second stream, ordered by events", "streams"),
-    "early": Manner("after a kernel that lets its dependents launch before it writes the input", "gpu"),
-    "overwrite": Manner("its input overwritten as soon as it allows"),
-    "reuse": Manner("on memory that it shares with other steps, filled just before and checked just after"),
+MODIFIERS = {
+    "group": Modifier("in a group", "groups"),
+    "graph": Modifier("replayed from a graph", "graphs"),
+    "registered": Modifier("in registered memory", "registered"),
+    "window": Modifier("in a symmetric window", "window"),
+    "comm2": Modifier("on a second communicator"),
+    "stream2": Modifier("on a second stream, ordered by events", "streams"),
+    "early": Modifier("after a kernel that lets its dependents launch before it writes the input", "gpu"),
+    "overwrite": Modifier("its input overwritten as soon as it allows"),
+    "reuse": Modifier("on memory that it shares with other steps, filled just before and checked just after"),
 }
 """Neighbouring steps with `group` are in one group, and neighbouring steps with `graph` in one graph."""
-MEMORY_MANNERS = ("registered", "window")
+MEMORY_MODIFIERS = ("registered", "window")
 _ALONE_ONLY = frozenset({"stream2", "early", "reuse"})
 """These need work of the harness right beside the call, for which a group or a graph has no place."""
 
 DISTURBANCE_STEPS = {
-    "freeze": Manner("rank {} is frozen for a moment, in the next call or soon after"),
-    "late": Manner("rank {} comes late to the next call"),
-    "lag": Manner("rank {} comes a few microseconds late to each call of the next step"),
-    "compete": Manner("another kernel takes half of rank {}'s GPU", "gpu"),
-    "hold": Manner("the blocks of rank {}'s next kernel are let onto its GPU one by one", "gpu"),
+    "freeze": Modifier("rank {} is frozen for a moment, in the next call or soon after"),
+    "late": Modifier("rank {} comes late to the next call"),
+    "lag": Modifier("rank {} comes a few microseconds late to each call of the next step"),
+    "compete": Modifier("another kernel takes half of rank {}'s GPU", "gpu"),
+    "hold": Modifier("the blocks of rank {}'s next kernel are let onto its GPU one by one", "gpu"),
 }
 
 
@@ -72,19 +72,19 @@ class CallStep(NamedTuple):
 
     call: Case
     repeats: int = 1
-    manners: frozenset[str] = frozenset()
+    modifiers: frozenset[str] = frozenset()
     alignment: int = 1
     """Each repeat's buffers must start at a multiple of this. It is the backend's, and no part of the id."""
 
     @property
     def together(self) -> str:
         """It is `group` or `graph` if the call is made in one, and otherwise empty."""
-        return next((manner for manner in ("graph", "group") if manner in self.manners), "")
+        return next((modifier for modifier in ("graph", "group") if modifier in self.modifiers), "")
 
     @property
     def memory(self) -> str:
         """The kind of memory that its buffers lie in."""
-        return next((manner for manner in MEMORY_MANNERS if manner in self.manners), "arena")
+        return next((modifier for modifier in MEMORY_MODIFIERS if modifier in self.modifiers), "arena")
 
     @property
     def long(self) -> bool:
@@ -105,7 +105,7 @@ class CallStep(NamedTuple):
         plain bytes: the repeats' own buffers, or where an early producer keeps the input.
         """
         call, times = self.call, at_once or self.at_once(size)
-        if self.repeats == 1 and "early" not in self.manners:
+        if self.repeats == 1 and "early" not in self.modifiers:
             return (call,)
         spare = Case("broadcast", None, "uint8", 2 * times * self.pitch(size), "inplace")
         return call._replace(elements=times * call.elements), spare
@@ -117,22 +117,22 @@ class CallStep(NamedTuple):
 
     def flaw(self) -> str | None:
         """Return what is wrong with a step that no backend could make."""
-        collective, manners = COLLECTIVES[self.call.collective], self.manners
+        collective, modifiers = COLLECTIVES[self.call.collective], self.modifiers
         if collective.reduces != bool(self.call.op):
             return f"{collective.name} needs an op"
         if collective.opt_in:
             return f"a program cannot call {collective.name}"
         if self.call.data == FILE:
             return "a program cannot use the data of a file"
-        if self.repeats > 1 and (collective.ragged or "early" in manners or "overwrite" in manners):
+        if self.repeats > 1 and (collective.ragged or "early" in modifiers or "overwrite" in modifiers):
             return "a ragged call, or one with early or overwrite, cannot be repeated"
-        if self.together and (manners & _ALONE_ONLY or self.repeats > MOST_AT_ONCE):
+        if self.together and (modifiers & _ALONE_ONLY or self.repeats > MOST_AT_ONCE):
             return f"a {self.together} takes no stream2, early or reuse, and {MOST_AT_ONCE:,} repeats at most"
         if self.together and collective.point_to_point and self.call.placement == "inplace":
             return f"an exchange in place cannot be in a {self.together}"
-        if {"group", "graph"} <= manners or set(MEMORY_MANNERS) <= manners:
+        if {"group", "graph"} <= modifiers or set(MEMORY_MODIFIERS) <= modifiers:
             return "a call is in a group or in a graph, and in one kind of memory"
-        if self.memory != "arena" and ("comm2" in manners or collective.ragged):
+        if self.memory != "arena" and ("comm2" in modifiers or collective.ragged):
             return f"{self.memory} memory serves only regular collectives on the first communicator"
         return None
 
@@ -143,7 +143,7 @@ class CallStep(NamedTuple):
             return f"there is no root {call.root}"
         if not applies(call.data, DTYPES[call.dtype].kind, call.op):
             return f"{call.data} data means nothing for this dtype and op"
-        return _missing([MANNERS[name] for name in self.manners], contract) or contract.lacks(call, size)
+        return _missing([MODIFIERS[name] for name in self.modifiers], contract) or contract.lacks(call, size)
 
 
 class DisturbanceStep(NamedTuple):
@@ -162,8 +162,8 @@ class DisturbanceStep(NamedTuple):
 ProgramStep = CallStep | DisturbanceStep
 
 
-def _missing(manners: Sequence[Manner], contract: Contract) -> str | None:
-    for feature in sorted(manner.needs for manner in manners if manner.needs):
+def _missing(modifiers: Sequence[Modifier], contract: Contract) -> str | None:
+    for feature in sorted(modifier.needs for modifier in modifiers if modifier.needs):
         if feature not in contract.features:
             return contract.withheld.get(feature, f"the backend lacks the feature {feature!r}")
     return None
@@ -191,7 +191,7 @@ def _written(step: ProgramStep, own: Case) -> str:
             words.append(f"{_PREFIXES.get(axis, '')}{value}")
     if step.repeats > 1:
         words.append(f"x{step.repeats}")
-    words += [name for name in MANNERS if name in step.manners]
+    words += [name for name in MODIFIERS if name in step.modifiers]
     return "+".join(words) or "call"
 
 
@@ -204,7 +204,7 @@ _AXES = {
     **dict.fromkeys(PLACEMENTS, "placement"),
     **dict.fromkeys(DATA, "data"),
 }
-_WORDS = {word: word for word in ("call", *_AXES, *MANNERS)}
+_WORDS = {word: word for word in ("call", *_AXES, *MODIFIERS)}
 
 
 @lru_cache(maxsize=256)
@@ -225,7 +225,7 @@ def _read(text: str, own: Case) -> ProgramStep:
     if numbered and numbered[1] in DISTURBANCE_STEPS:
         return DisturbanceStep(numbered[1], int(numbered[2]))
 
-    axes, repeats, manners = own._asdict(), 1, set()
+    axes, repeats, modifiers = own._asdict(), 1, set()
     counted = {prefix: axis for axis, prefix in _PREFIXES.items()}
     for word in text.split("+"):
         numbered = _NUMBERED.fullmatch(word.lower())
@@ -233,14 +233,14 @@ def _read(text: str, own: Case) -> ProgramStep:
             axes[counted[numbered[1]]] = int(numbered[2])
         elif numbered and numbered[1] == "x":
             repeats = int(numbered[2])
-        elif (known := look_up("word of a step", word, _WORDS)) in MANNERS:
-            manners.add(known)
+        elif (known := look_up("word of a step", word, _WORDS)) in MODIFIERS:
+            modifiers.add(known)
         elif known in _AXES:
             axes[_AXES[known]] = known
     if not COLLECTIVES[axes["collective"]].reduces:
         axes["op"] = None
 
-    step = CallStep(Case(**axes), repeats, frozenset(manners))
+    step = CallStep(Case(**axes), repeats, frozenset(modifiers))
     if not 1 <= repeats <= MOST_REPEATS:
         raise UsageError(f"in the step {text!r}, the repeats must be from 1 to {MOST_REPEATS:,}")
     if flaw := step.flaw():
@@ -251,7 +251,7 @@ def _read(text: str, own: Case) -> ProgramStep:
 def without_calls(case: Case, unwanted: Callable[[Case], object]) -> Case | None:
     """Return a program less its unwanted calls, or `None` if it has no other.
 
-    `unwanted` is asked about each call alone, and in the scenarios that are named as its manners are.
+    `unwanted` is asked about each call alone, and in the scenarios that are named as its modifiers are.
     """
 
     def wanted(step: ProgramStep) -> bool:
@@ -299,5 +299,5 @@ def _described(step: ProgramStep) -> str:
         parts.append(f"offset {call.offset}")
     if call.data != "exact":
         parts.append(f"{call.data} data")
-    parts += [manner.words for name, manner in MANNERS.items() if name in step.manners]
+    parts += [modifier.words for name, modifier in MODIFIERS.items() if name in step.modifiers]
     return ", ".join(parts)

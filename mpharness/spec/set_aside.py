@@ -92,7 +92,7 @@ def remaining(
         case = item.case
         algorithm = forced_algorithms(case.settings) if by_algorithm else ()
         runs = calls_of(item)
-        calls = [] if algorithm else [Likeness.of(call, case, ranks) for call in runs]
+        calls = [] if algorithm else [CallClass.of(call, case, ranks) for call in runs]
         if case.id in lost:
             unseen_losses.discard(case.id)
             if algorithm:
@@ -119,7 +119,7 @@ def remaining(
         position += 1
 
 
-class Likeness(NamedTuple):
+class CallClass(NamedTuple):
     """What some calls have in common."""
 
     features: frozenset[tuple[str, str]]
@@ -130,8 +130,8 @@ class Likeness(NamedTuple):
     fewest_bytes: int
 
     @staticmethod
-    def of(call: Case, case: Case, ranks: int) -> "Likeness":
-        """Return the likeness of one call of a case, which covers no other call."""
+    def of(call: Case, case: Case, ranks: int) -> "CallClass":
+        """Return the class of one call of a case, which covers no other call."""
         features = {
             "collective": call.collective,
             "op": call.op or "none",
@@ -149,9 +149,11 @@ class Likeness(NamedTuple):
             "topology": call.topology or "none",
             **dict(case.settings),
         }
-        return Likeness(frozenset(features.items()), call.elements, call.elements, call.largest_buffer(ranks))
+        return CallClass(
+            frozenset(features.items()), call.elements, call.elements, call.largest_buffer(ranks)
+        )
 
-    def covers(self, call: "Likeness") -> bool:
+    def covers(self, call: "CallClass") -> bool:
         """Return whether one call has all that these calls have in common."""
         return (
             self.features <= call.features
@@ -160,13 +162,13 @@ class Likeness(NamedTuple):
             and self.fewest_bytes <= call.fewest_bytes
         )
 
-    def widened(self, call: "Likeness") -> list["Likeness"]:
-        """Return the narrowest likenesses that also cover this call, with the likelier one first.
+    def widened(self, call: "CallClass") -> list["CallClass"]:
+        """Return the narrowest classes that also cover this call, with the likelier one first.
 
         Calls of different counts suggest a fault from some size up, and otherwise one between those counts.
         """
         count = call.fewest_elements
-        unlimited = Likeness(
+        unlimited = CallClass(
             self.features & call.features,
             min(self.fewest_elements, count),
             None,
@@ -203,7 +205,7 @@ class LossGroup:
     """Lost cases that failed in one way and have something in common."""
 
     kind: str
-    candidates: Sequence[Likeness]
+    candidates: Sequence[CallClass]
     """The first case has one for each call, since any may be at fault. From the second on there is one."""
     losses: int = 1
     reason: str = ""
@@ -215,50 +217,50 @@ class LossHistory:
 
     def __init__(self) -> None:
         self._groups: list[LossGroup] = []
-        self._survivors: dict[Likeness, None] = {}
+        self._survivors: dict[CallClass, None] = {}
         self._losses_by_sort: Counter[str] = Counter()
 
-    def add_survivor(self, calls: Sequence[Likeness]) -> None:
+    def add_survivor(self, calls: Sequence[CallClass]) -> None:
         self._survivors.update(dict.fromkeys(calls))
 
-    def add_loss(self, case: Case, calls: Sequence[Likeness], kind: str) -> None:
+    def add_loss(self, case: Case, calls: Sequence[CallClass], kind: str) -> None:
         """Add the case to the group with which it has most in common, or begin a new group."""
         self._losses_by_sort[_sort_of(case)] += 1
         calls = list(dict.fromkeys(calls))
         choices = [
-            (group, likeness)
+            (group, call_class)
             for group in self._groups
             if group.kind == kind
             for candidate in group.candidates
             for call in calls
-            for likeness in candidate.widened(call)
+            for call_class in candidate.widened(call)
         ]
         choices.sort(key=lambda choice: (-choice[0].losses, -len(choice[1].features)))
-        for group, likeness in choices:
-            if not self._covers_a_survivor(likeness):
-                group.candidates = [likeness]
+        for group, call_class in choices:
+            if not self._covers_a_survivor(call_class):
+                group.candidates = [call_class]
                 group.losses += 1
-                any_size = Likeness(likeness.features, 0, None, 0)
-                telling = likeness if self._covers_a_survivor(any_size) else any_size
+                any_size = CallClass(call_class.features, 0, None, 0)
+                telling = call_class if self._covers_a_survivor(any_size) else any_size
                 group.reason = f"set aside after {_PLURALS.get(kind, 'failures')} in {telling}"
                 return
         self._groups.append(LossGroup(kind, calls))
 
-    def _covers_a_survivor(self, likeness: Likeness) -> bool:
+    def _covers_a_survivor(self, call_class: CallClass) -> bool:
         # The latest survivors are the most like the latest loss, and so end the search soonest.
-        return any(map(likeness.covers, reversed(self._survivors)))
+        return any(map(call_class.covers, reversed(self._survivors)))
 
-    def resembles_a_loss(self, calls: Sequence[Likeness]) -> bool:
+    def resembles_a_loss(self, calls: Sequence[CallClass]) -> bool:
         """Return whether a call has all that tells some lost cases, however few, from the survivors."""
         harmless = frozenset.intersection(*(survivor.features for survivor in self._survivors))
         return any(
-            likeness._replace(features=likeness.features - harmless).covers(call)
+            call_class._replace(features=call_class.features - harmless).covers(call)
             for group in self._groups
-            for likeness in group.candidates
+            for call_class in group.candidates
             for call in calls
         )
 
-    def reason_to_set_aside(self, case: Case, calls: Sequence[Likeness]) -> str | None:
+    def reason_to_set_aside(self, case: Case, calls: Sequence[CallClass]) -> str | None:
         """Return why this case is not worth another restart, or `None` if it is to run."""
         for group in self._groups:
             if group.losses >= LOSSES_ALIKE and any(map(group.candidates[0].covers, calls)):

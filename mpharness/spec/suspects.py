@@ -71,7 +71,7 @@ def _steps_like(call: Case | None, steps: list[CallStep]) -> list[CallStep]:
 
 
 def _as_cases(step: CallStep, program: Case) -> Iterator[Case]:
-    """Yield a step's call in the scenarios that are named as its manners are, or else as a plain call."""
+    """Yield a step's call in the scenarios that are named as its modifiers are, or else as a plain call."""
     call = step.call._replace(settings=program.settings)
     if step.together:
         yield call._replace(scenario=step.together, times=4)

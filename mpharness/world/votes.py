@@ -9,7 +9,7 @@ _VALUES_KEPT = 8
 """No more values than this are kept for one subject, so that votes do not grow with the job."""
 
 
-class Faction(NamedTuple):
+class VoterGroup(NamedTuple):
     """The voters that hold one value. Voters are ranks or processes."""
 
     value: Hashable
@@ -19,10 +19,10 @@ class Faction(NamedTuple):
 
 
 class Disagreement(NamedTuple):
-    """The largest and the smallest faction. Among equals, that of the lowest voter counts as the usual."""
+    """The largest and the smallest group. Among equals, that of the lowest voter counts as the usual."""
 
-    usual: Faction
-    odd: Faction
+    usual: VoterGroup
+    odd: VoterGroup
 
 
 class Votes(Generic[Subject]):
@@ -51,9 +51,9 @@ class Votes(Generic[Subject]):
         found = {}
         for subject, values in self._subjects.items():
             if len(values) > 1:
-                factions = [Faction(value, size, lowest) for value, (size, lowest) in values.items()]
-                factions.sort(key=lambda faction: (-faction.size, faction.lowest))
-                found[subject] = Disagreement(factions[0], factions[-1])
+                groups = [VoterGroup(value, size, lowest) for value, (size, lowest) in values.items()]
+                groups.sort(key=lambda group: (-group.size, group.lowest))
+                found[subject] = Disagreement(groups[0], groups[-1])
         return found
 
 

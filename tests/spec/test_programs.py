@@ -10,7 +10,7 @@ from mpharness.spec.ids import parse_id
 from mpharness.spec.options import Selection
 from mpharness.spec.programs import (
     DISTURBANCE_STEPS,
-    MANNERS,
+    MODIFIERS,
     DisturbanceStep,
     call_steps,
     described,
@@ -43,9 +43,9 @@ def test_a_drawn_program_is_read_back_from_its_id_and_keeps_to_the_contract(seed
         assert not any(step.lacks(contract, size) for step in steps_of(case))
 
 
-def test_the_plain_run_has_every_manner_and_disturbance_and_other_seeds_draw_other_programs():
+def test_the_plain_run_has_every_modifier_and_disturbance_and_other_seeds_draw_other_programs():
     steps = [step for case in programs() for step in steps_of(case)]
-    assert {manner for step in call_steps(steps) for manner in step.manners} == set(MANNERS)
+    assert {modifier for step in call_steps(steps) for modifier in step.modifiers} == set(MODIFIERS)
     assert {step.kind for step in steps if isinstance(step, DisturbanceStep)} == set(DISTURBANCE_STEPS)
     assert len({*programs(), *programs(seed=1), *programs(soak_round=2)}) > 2.5 * len(programs())
 
@@ -107,7 +107,7 @@ def test_a_disabled_call_is_left_out_of_a_program():
 def test_every_simpler_program_can_run_and_is_smaller_so_shrinking_ends(seed, data):
     def weight(steps):
         calls = call_steps(steps)
-        extras = sum(len(s.manners) + s.repeats + s.call.offset + (s.call.data != "exact") for s in calls)
+        extras = sum(len(s.modifiers) + s.repeats + s.call.offset + (s.call.data != "exact") for s in calls)
         return len(steps), extras
 
     steps = steps_of(data.draw(st.sampled_from(programs(seed=seed))))

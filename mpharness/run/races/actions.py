@@ -35,31 +35,31 @@ class Action:
     def __init__(self, context: CaseContext, buffers: Sequence[StepBuffers]) -> None:
         self.context, self.harness, self.buffers = context, context.harness, buffers
         self.makes_calls = bool(buffers)
-        self._manners = buffers[0].step.manners if buffers else frozenset()
+        self._modifiers = buffers[0].step.modifiers if buffers else frozenset()
         self._side = None
-        if "stream2" in self._manners:
+        if "stream2" in self._modifiers:
             from mpharness.run.scenarios.cuda import SideStreams
 
             self._side = SideStreams(self.harness.local_ranks)
 
     def fill(self, number: int) -> None:
         """Fill the buffers for the pass with this number, before any of its calls."""
-        if "reuse" not in self._manners:
+        if "reuse" not in self._modifiers:
             self._fill(number)
 
     def act(self, number: int) -> None:
         """Make the calls. It raises Unsupported if the library declines them."""
-        if "reuse" in self._manners:
+        if "reuse" in self._modifiers:
             self._fill(number)
         self.harness.progress.step(Step.CALLING)
         with self._on_its_stream():
-            if "early" in self._manners:
+            if "early" in self._modifiers:
                 self._produce()
             self.issue()
         for each in self.buffers:
-            if "overwrite" in each.step.manners:
+            if "overwrite" in each.step.modifiers:
                 each.overwrite_inputs()
-        if "reuse" in self._manners:
+        if "reuse" in self._modifiers:
             self._check()
 
     def issue(self) -> None:
@@ -68,7 +68,7 @@ class Action:
 
     def check(self) -> None:
         """Check the buffers, after all the calls of the pass."""
-        if "reuse" not in self._manners:
+        if "reuse" not in self._modifiers:
             self._check()
 
     def apart(self) -> "list[Action]":

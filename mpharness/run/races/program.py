@@ -95,7 +95,7 @@ def _lay_out(
         for number, step in steps.items()
         if isinstance(step, CallStep)
     ]
-    second = second_communicator(context) if any("comm2" in step.manners for _, step in numbered) else None
+    second = second_communicator(context) if any("comm2" in step.modifiers for _, step in numbered) else None
     buffers = {}
     for memory in dict.fromkeys(step.memory for _, step in numbered):
         own = [(number, step) for number, step in numbered if step.memory == memory]
@@ -107,8 +107,8 @@ def _lay_out(
             continue
         space = Space(workload.regions)
         # The steps that reuse memory come last, and all start at the same place.
-        for number, step in sorted(own, key=lambda pair: "reuse" in pair[1].manners):
-            comm = second if second and "comm2" in step.manners else context.comm
+        for number, step in sorted(own, key=lambda pair: "reuse" in pair[1].modifiers):
+            comm = second if second and "comm2" in step.modifiers else context.comm
             if memory != "arena":  # Such buffers must lie alike on all ranks.
                 step = step._replace(call=step.call._replace(offset=0))
             try:
@@ -116,7 +116,7 @@ def _lay_out(
             except Unsupported as error:
                 declined.append(str(error))
                 continue
-            if "reuse" not in step.manners:
+            if "reuse" not in step.modifiers:
                 space = buffers[number][-1].beyond
     return buffers
 

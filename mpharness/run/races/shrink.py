@@ -174,7 +174,9 @@ def _simpler_steps(steps: Sequence[ProgramStep]) -> Iterator[list[ProgramStep]]:
     for place, step in enumerate(steps):
         if isinstance(step, CallStep):
             call = step.call
-            simpler = [step._replace(manners=step.manners - {manner}) for manner in sorted(step.manners)]
+            simpler = [
+                step._replace(modifiers=step.modifiers - {modifier}) for modifier in sorted(step.modifiers)
+            ]
             simpler += [step._replace(repeats=fewer) for fewer in (1, 4, 64, 1024) if fewer < step.repeats]
             simpler += [
                 step._replace(call=call._replace(offset=0)),

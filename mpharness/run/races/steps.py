@@ -62,7 +62,7 @@ class StepBuffers:
         pitch = self.step.pitch(self._size)
         for local, checked, own, width in self._copies:
             local.memory.copy_rows(own, pitch, checked, width, width, self.calls)
-        if "early" in self.step.manners:
+        if "early" in self.step.modifiers:
             for gpu, arguments in self._producers():
                 gpu.set_aside(*arguments)
 

@@ -98,14 +98,14 @@ def cross(
     """
     if collective not in axes.contract.collectives or not axes.call_kinds([collective]):
         return
-    crosser = _Crosser(axes, collective, light)
+    maker = _CaseMaker(axes, collective, light)
     found: dict[Case, None] = {}
     for form in forms:
         if not SCENARIOS[form].lacks(axes.contract, axes.size):
             if not inter:
-                found.update(dict.fromkeys(crosser.within_one_group(form)))
+                found.update(dict.fromkeys(maker.within_one_group(form)))
             if inter is not False:
-                found.update(dict.fromkeys(crosser.between_two_groups(form)))
+                found.update(dict.fromkeys(maker.between_two_groups(form)))
     yield from found
 
 
@@ -124,7 +124,7 @@ class _Variant(NamedTuple):
     """The pairs of an op and a dtype, in place of the layout's usual ones."""
 
 
-class _Crosser:
+class _CaseMaker:
     """It deals the rotating axes of one collective's cases, each from a deck of its own."""
 
     def __init__(self, axes: Axes, name: str, light: bool) -> None:

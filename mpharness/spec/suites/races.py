@@ -9,7 +9,7 @@ from mpharness.spec.data import COUNTER, COUNTER_VALUE, FILE, FLAGS
 from mpharness.spec.dtypes import DTYPES
 from mpharness.spec.limits import fitted
 from mpharness.spec.programs import (
-    MANNERS,
+    MODIFIERS,
     CallStep,
     DisturbanceStep,
     ProgramStep,
@@ -50,11 +50,11 @@ def cases(axes: Axes) -> Iterator[Case]:
         programs += [writer.changing_sizes(number, "freeze") for number in range(max(4, 16 // axes.size))]
     for disturbance in ("late", "late", "late", "compete", "hold", "hold"):
         programs.append(writer.changing_sizes(len(programs), disturbance))
-    for manner in MANNERS:
-        if manner == "comm2":
+    for modifier in MODIFIERS:
+        if modifier == "comm2":
             programs.append(writer.on_new_communicator())
         else:
-            programs += [writer.in_manner(manner, number) for number in range(2)]
+            programs += [writer.with_modifier(modifier, number) for number in range(2)]
     programs += [writer.mixed(number) for number in range(_MIXED)]
     if not axes.selection.soak_round:
         # A bug that needs a change of size should first show in a program that has one, and so replays.
@@ -80,8 +80,8 @@ class _Writer:
         self._axes, self._selection, self._kinds = axes, axes.selection, kinds
         self._random = random.Random(f"races {axes.selection.seed} {axes.selection.soak_round}")
         self._collectives = list(dict.fromkeys(kind.collective for kind in kinds))
-        self._manners = [
-            name for name, manner in MANNERS.items() if manner.needs in ("", *axes.contract.features)
+        self._modifiers = [
+            name for name, modifier in MODIFIERS.items() if modifier.needs in ("", *axes.contract.features)
         ]
 
     def case(self, steps: Sequence[ProgramStep]) -> Case | None:
@@ -119,21 +119,21 @@ class _Writer:
             steps += [DisturbanceStep(disturbance, rank), CallStep(self._sized(call, size))]
         return steps
 
-    def in_manner(self, manner: str, number: int) -> list[ProgramStep]:
-        """Return a history in which most calls have one manner, and ordinary ones stand between them."""
-        if manner not in self._manners:
+    def with_modifier(self, modifier: str, number: int) -> list[ProgramStep]:
+        """Return a history in which most calls have one modifier, and ordinary ones stand between them."""
+        if modifier not in self._modifiers:
             return []
         sizes, steps = self._three_sizes(), list[ProgramStep]()
         call = self._call(self._favourite(0, self._collectives), usual=True)
         for place in range(_CALLS):
-            if number:  # The first program of a manner keeps to one kind of call.
+            if number:  # The first program of a modifier keeps to one kind of call.
                 call = self._call(self._random.choice(self._collectives))
             if place % 2 == 0:
                 steps.append(DisturbanceStep("late", self._rank()))
-            manners = () if place in (1, 4) else (manner,)
-            repeats = 32 if manner == "graph" and number and place == 5 else 1
+            modifiers = () if place in (1, 4) else (modifier,)
+            repeats = 32 if modifier == "graph" and number and place == 5 else 1
             size = sizes[0] if repeats > 1 else self._random.choice(sizes)
-            steps.append(_possible(self._sized(call, size), repeats, manners))
+            steps.append(_possible(self._sized(call, size), repeats, modifiers))
         return steps
 
     def on_new_communicator(self) -> list[ProgramStep]:
@@ -165,7 +165,7 @@ class _Writer:
         draw, sizes, steps = self._random, self._three_sizes(), list[ProgramStep]()
         # A communicator or a registration takes long to make, so few programs have one.
         costly = ("comm2", "registered", "window") if number else ()
-        manners = [name for name in self._manners if name not in costly]
+        modifiers = [name for name in self._modifiers if name not in costly]
         call = self._call(self._favourite(number, self._collectives))
         for _ in range(_CALLS + 1):
             change = draw.choice(("size", "dtype", "all"))
@@ -175,7 +175,7 @@ class _Writer:
                 steps.append(DisturbanceStep("late", self._rank()))
             size = draw.choice(sizes)
             repeats = draw.choice((1, 1, 3, 16)) if size == sizes[0] else 1
-            chosen = draw.sample(manners, min(draw.randrange(3), len(manners)))
+            chosen = draw.sample(modifiers, min(draw.randrange(3), len(modifiers)))
             steps.append(_possible(self._sized(call, size), repeats, chosen))
         return steps
 
@@ -231,11 +231,11 @@ class _Writer:
         return self._random.randrange(self._axes.size)
 
 
-def _possible(call: Case, repeats: int, manners: Sequence[str]) -> CallStep:
-    """Return the step with its repeats, and with each of these manners, as far as they go together."""
+def _possible(call: Case, repeats: int, modifiers: Sequence[str]) -> CallStep:
+    """Return the step with its repeats, and with each of these modifiers, as far as they go together."""
     step = CallStep(call)
-    for manner in manners:
-        if not (wider := step._replace(manners=step.manners | {manner})).flaw():
+    for modifier in modifiers:
+        if not (wider := step._replace(modifiers=step.modifiers | {modifier})).flaw():
             step = wider
     return step if step._replace(repeats=repeats).flaw() else step._replace(repeats=repeats)
 

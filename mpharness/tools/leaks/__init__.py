@@ -13,7 +13,7 @@ from mpharness.spec.disabling import DisableList
 from mpharness.spec.findings import Finding
 from mpharness.spec.ids import parse_id
 from mpharness.spec.records import Record, Table
-from mpharness.spec.set_aside import Likeness, LossHistory
+from mpharness.spec.set_aside import CallClass, LossHistory
 from mpharness.tools.leaks.calls import MOST_NAMED
 from mpharness.tools.leaks.cycles import CyclePlanner, PlannedCycle
 from mpharness.tools.leaks.gauges import Gauges, open_gauges
@@ -45,14 +45,14 @@ def _left_out_by_run(harness: Harness) -> Callable[[Case], bool]:
     lost_calls = {(case.collective, case.dtype) for case, _ in lost}
     history = LossHistory()
     for case, kind in lost:
-        history.add_loss(case, [Likeness.of(case, case, harness.size)], kind)
+        history.add_loss(case, [CallClass.of(case, case, harness.size)], kind)
 
     def left_out(case: Case) -> bool:
         if disabled and disabled.reason_for(case.id):
             return True
         if (case.collective, case.dtype) in lost_calls:
             return True
-        return bool(lost and history.reason_to_set_aside(case, [Likeness.of(case, case, harness.size)]))
+        return bool(lost and history.reason_to_set_aside(case, [CallClass.of(case, case, harness.size)]))
 
     return left_out
 
