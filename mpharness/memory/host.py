@@ -5,7 +5,6 @@ import mmap
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -27,6 +26,7 @@ from mpharness.oracle.tiles import (
     tile_start,
 )
 from mpharness.spec.evidence import BINS, TILE, Evidence
+from mpharness.system.procfs import read_bytes
 
 _PIECE = 256 << 10
 _STRETCH = 16 * _PIECE
@@ -127,7 +127,7 @@ class HostMemory(Memory):
 
         free: int = psutil.virtual_memory().available
         with suppress(OSError, ValueError):  # A container's limit, unless it is "max".
-            free = min(free, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+            free = min(free, int(read_bytes("/sys/fs/cgroup/memory.max")))
         return free
 
     def fill(self, spans: Sequence[Span], mark: int = 0) -> None:

@@ -21,12 +21,15 @@ _LONGEST_VALUE = 80
 
 def require_same_options(world: World, options: Options) -> None:
     """Refuse processes that would run different cases, and so hang or blame the library. Paths may differ."""
-    facts = {
-        f"the option {field.name.replace('_', ' ')}": _shown(getattr(record, field.name), world)
+    values = {
+        f"the option {field.name.replace('_', ' ')}": repr(getattr(record, field.name))
         for record in (options.selection, options)  # Both have a seed, and every run uses the latter.
         for field in fields(record)
         if field.name not in _LOCAL_OPTIONS
     }
+    # Each call of `masked` reads the whole environment, so one serves all the options.
+    texts = masked(list(values.values()))
+    facts = {name: _shown(text, values[name], world) for name, text in zip(values, texts, strict=True)}
     _require_same(world, facts, "Start every process with the same options")
 
 
@@ -61,13 +64,12 @@ def _setting(name: str, world: World) -> str:
         return "unset"
     if is_secret(name):
         return f"a hidden value ({_digest(os.environ[name], world)})"
-    return _shown(os.environ[name], world)
+    whole = repr(os.environ[name])
+    return _shown(masked(whole), whole, world)
 
 
-def _shown(value: object, world: World) -> str:
-    """Return a value as text that is short and has no secret, but still differs where the values do."""
-    whole = repr(value)
-    text = masked(whole)
+def _shown(text: str, whole: str, world: World) -> str:
+    """Return the masked `text` of a `whole` value, short, but so that it differs where the values do."""
     if len(text) > _LONGEST_VALUE:
         text = f"{text[: _LONGEST_VALUE - 20]}..."
     return text if text == whole else f"{text} ({_digest(whole, world)})"

@@ -12,10 +12,9 @@ import socket
 import struct
 import sys
 from contextlib import suppress
-from pathlib import Path
 
 from mpharness.system.launched import TORCHRUN, launched
-from mpharness.system.procfs import ancestors, process_stat
+from mpharness.system.procfs import ancestors, process_stat, read_bytes
 
 _RANK_VARIABLES = (b"PMI_RANK=", b"PMIX_RANK=")
 _LOCAL_SIZES = {
@@ -32,7 +31,7 @@ def _launcher_of(pid: int) -> int | None:
     """Return the process that started this node's ranks, which is the nearest ancestor that has no rank."""
     for ancestor in ancestors(pid):
         try:
-            variables = Path(f"/proc/{ancestor}/environ").read_bytes().split(b"\0")
+            variables = read_bytes(f"/proc/{ancestor}/environ").split(b"\0")
         except OSError:  # It is another user's, as Slurm's is.
             return ancestor
         if not any(variable.startswith(_RANK_VARIABLES) for variable in variables):
@@ -85,7 +84,7 @@ def _ranks_of(pids: list[int], variable: bytes) -> set[int] | None:
     A process that sets its title may have overwritten its variables.
     """
     try:
-        environments = [Path(f"/proc/{pid}/environ").read_bytes() for pid in pids]
+        environments = [read_bytes(f"/proc/{pid}/environ") for pid in pids]
     except OSError:
         return None
     found = [re.search(rb"(?:^|\0)%s=(\d+)" % variable, environment) for environment in environments]
@@ -105,8 +104,8 @@ def exited_torchrun_workers() -> set[int]:
         return set()
     first, agent = launch.process - launch.local, os.getppid()
     with suppress(OSError):
-        parent_is_worker = b"TORCHELASTIC_RUN_ID=" in Path(f"/proc/{agent}/environ").read_bytes()
-        if not parent_is_worker and _TORCHRUN_COMMAND.search(Path(f"/proc/{agent}/cmdline").read_bytes()):
+        parent_is_worker = b"TORCHELASTIC_RUN_ID=" in read_bytes(f"/proc/{agent}/environ")
+        if not parent_is_worker and _TORCHRUN_COMMAND.search(read_bytes(f"/proc/{agent}/cmdline")):
             alive = _ranks_of(_live_children(agent), b"RANK")
             if alive is not None:
                 return set(range(first, first + int(on_node))) - alive

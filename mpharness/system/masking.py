@@ -11,7 +11,6 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import fields, replace
 from functools import lru_cache
 from typing import Any, TypeVar, cast
-from urllib.parse import quote, unquote
 
 T = TypeVar("T")
 
@@ -173,15 +172,23 @@ def _secrets_in(name: str, value: str) -> Iterator[str]:
         surely = _SECRET_FIELD.fullmatch(option or field)
         perhaps = is_secret(option or field) and not _ORDINARY_WORD.fullmatch(content)
         if (surely or perhaps) and not content.startswith(("/", "-", "$")):
-            yield from (content, unquote(content))
+            yield from (content, _unquoted(content))
     if "@" in value:
         yield from _LONE_LOGIN.findall(value)
         for login, password in _LOGIN_IN_VALUE.findall(value):
-            yield from (login, password, unquote(password))
+            yield from (login, password, _unquoted(password))
+
+
+def _unquoted(secret: str) -> str:
+    from urllib.parse import unquote  # A process with no secret starts sooner without it.
+
+    return unquote(secret)
 
 
 def _spellings(secret: str) -> set[str]:
     """Return a secret as it is, and as Python, JSON, a URL and a shell would quote it."""
+    from urllib.parse import quote
+
     encoded = os.fsencode(secret)
     return {
         secret,

@@ -4,7 +4,6 @@ import ctypes
 import os
 import signal
 from contextlib import suppress
-from pathlib import Path
 from typing import NamedTuple
 
 INTERRUPTS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -34,9 +33,15 @@ class ProcessStat(NamedTuple):
         return self.state in ("", "Z", "X")
 
 
+def read_bytes(path: str) -> bytes:
+    """Return a file of the kernel's. Importing pathlib for this would cost every process 3 ms."""
+    with open(path, "rb") as file:
+        return file.read()
+
+
 def _read(pid: int, name: str) -> str:
     try:
-        return Path(f"/proc/{pid}/{name}").read_text(errors="replace")
+        return read_bytes(f"/proc/{pid}/{name}").decode(errors="replace")
     except OSError:
         return ""
 

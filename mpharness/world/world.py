@@ -8,10 +8,10 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from contextlib import suppress
 from operator import itemgetter
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
 from mpharness.system.ipc import IpcNames, has_message_queues, new_job
+from mpharness.system.procfs import read_bytes
 from mpharness.world.messenger import Messenger
 from mpharness.world.node import NodeExchange, QueueExchange, TransportExchange
 from mpharness.world.transport import Transport
@@ -38,7 +38,7 @@ def _node_identity(host: str) -> tuple[str, int]:
     """Return what is equal in processes that can share memory and queues. Containers on one host may not."""
     marks: list[object] = []
     with suppress(OSError):
-        marks.append(Path("/proc/sys/kernel/random/boot_id").read_text())
+        marks.append(read_bytes("/proc/sys/kernel/random/boot_id"))
     with suppress(OSError):
         marks.append(os.stat("/proc/self/ns/ipc").st_ino)
     with suppress(OSError):
