@@ -77,7 +77,7 @@ class RunPlan:
         self.freezes = False
         """Whether one of its programs freezes a rank."""
         self._palette_cases: dict[tuple[str | None, str, str, str], Case] = {}
-        """Of the cases that will run, it has one for each op, dtype, kind of data and placement."""
+        """It has a case for each op, dtype, kind of data and placement, and none that is left out."""
         self._kept: list[Item] = []
         most_needed, largest = 0, None
         for item in self._items_of(self._selection):

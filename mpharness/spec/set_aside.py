@@ -131,7 +131,7 @@ class CallClass(NamedTuple):
 
     @staticmethod
     def of(call: Case, case: Case, ranks: int) -> "CallClass":
-        """Return the class of one call of a case, which covers no other call."""
+        """Return the narrowest `CallClass` that covers one call of a case."""
         features = {
             "collective": call.collective,
             "op": call.op or "none",

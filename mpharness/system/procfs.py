@@ -34,7 +34,7 @@ class ProcessStat(NamedTuple):
 
 
 def read_bytes(path: str) -> bytes:
-    """Return a file of the kernel's. Importing pathlib for this would cost every process 3 ms."""
+    """Return a file of the kernel's. Importing pathlib for this would add 3 ms to a start on the host."""
     with open(path, "rb") as file:
         return file.read()
 
