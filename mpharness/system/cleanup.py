@@ -9,6 +9,7 @@ import fcntl
 import json
 import os
 import re
+import signal
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import Literal
@@ -18,7 +19,8 @@ from mpharness.system.procfs import process_stat
 _FOLDER = "/dev/shm"
 _LIST_NAME = re.compile(r"mpharness-[0-9a-f]{16}\.cleanup")
 _MPICH = "mpich_shm_|mpich_vci_"
-_LIBRARIES = f"{_MPICH}|mpich_shar_tmp|sm_segment\\.|vader_segment\\.|ucx_shm_posix_|nccl-"
+_OPEN_MPI = r"sm_segment\.|vader_segment\."
+_LIBRARIES = f"{_MPICH}|mpich_shar_tmp|{_OPEN_MPI}|ucx_shm_posix_|nccl-"
 
 NameKind = Literal["memory", "queue", "file", "mps"]
 
@@ -96,6 +98,30 @@ def remove_launchers_files() -> None:
         if os.path.basename(parent).startswith("ompi."):
             with suppress(OSError):  # Before version 5, all of a user's jobs share it.
                 os.rmdir(parent)
+
+
+def remove_unused_segments(since: float) -> None:
+    """Remove the shared memory that Open MPI made for this user since a time, and that no process has.
+
+    A process that fails inside MPI_Init leaves its segment, and is gone before its files can be listed. One
+    that lives keeps its segment mapped.
+    """
+    with suppress(OSError):
+        for name in os.listdir(_FOLDER):
+            if re.match(_OPEN_MPI, name):
+                with suppress(OSError):
+                    _remove_if_unused(f"{_FOLDER}/{name}", since)
+
+
+def _remove_if_unused(path: str, since: float) -> None:
+    status = os.lstat(path)
+    if status.st_uid != os.geteuid() or status.st_ctime < since or not status.st_size:
+        return
+    with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+        fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)  # Or whoever opens it now would end us with SIGIO.
+        # This raises while any process has the file open or mapped, in whichever PID namespace.
+        fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_WRLCK)
+        os.unlink(path)
 
 
 def sweep() -> None:

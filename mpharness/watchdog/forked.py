@@ -5,11 +5,12 @@ import gc
 import os
 import signal
 import socket
+import time
 from collections.abc import Callable
 from contextlib import suppress
 
 from mpharness.spec.errors import UsageError
-from mpharness.system.cleanup import CleanupList, remove_launchers_files, sweep
+from mpharness.system.cleanup import CleanupList, remove_launchers_files, remove_unused_segments, sweep
 from mpharness.system.launched import launched
 from mpharness.system.masking import masked
 from mpharness.system.procfs import INTERRUPTS, die_with_parent
@@ -53,6 +54,7 @@ def run_watched(
     gc.freeze()  # Or each side's collector would touch, and so copy, every page that they share.
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # If it were ignored, no exit status would be kept.
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, INTERRUPTS)
+    began = time.time()
     pid = os.fork()
     if not pid:
         try:
@@ -82,6 +84,7 @@ def run_watched(
         hydra=hydra,
         launcher=launcher,
         output=output,
+        began=began,
     )
     watchdog = Watchdog(child, open_sink)
     signal.pthread_sigmask(signal.SIG_SETMASK, mask)
@@ -116,13 +119,14 @@ class ForkedProcess(MonitoredProcess):
         hydra: Hydra | None,
         launcher: int | None,
         output: StartUpOutput,
+        began: float,
     ) -> None:
-        """`launcher` is the pid of the watchdog's parent, if that is a launcher."""
+        """`launcher` is the pid of the watchdog's parent, if that is one. `began` is the time of the fork."""
         super().__init__(pid, channel, files, timeout, case_timeout)
         from mpharness.system.reaper import ProcessTree  # After the fork, this does not delay the child.
 
         self._descendants = ProcessTree()
-        self._hydra, self._launcher = hydra, launcher
+        self._hydra, self._launcher, self._forked_at = hydra, launcher, began
         self._cleanup = CleanupList()
         self._start_up_output = output
 
@@ -175,6 +179,7 @@ class ForkedProcess(MonitoredProcess):
             # A launcher waits for as long as a helper that the library started keeps the output open.
             self._descendants.end_all(_HELPER_SECONDS, _HELPER_SECONDS)
         if not self.finished:
+            remove_unused_segments(self._forked_at)
             sweep()
 
     def end(self, code: int, *, halted: bool, abort: bool) -> None:

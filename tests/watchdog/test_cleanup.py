@@ -1,3 +1,4 @@
+import mmap
 import os
 import random
 import signal
@@ -10,6 +11,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from mpharness.system import cleanup
 from tests.jobs import ROOT, mpi, run
 from tests.watchdog.planting import announced, words
 from tests.watchdog.sandbox import sandbox
@@ -141,6 +143,35 @@ def test_no_room_for_queues_is_a_refusal(box):
     job = run(["prlimit", "--msgqueue=0", *command], env)
     assert (job.code, job.output.count("ulimit -q")) == (2, 1)
     assert box.leftovers() == []
+
+
+def test_a_launcher_that_is_killed_inside_mpi_init_leaves_no_segment(box):
+    command, env = job_in(box, "::", *words(timeout=60), "--soak", "20", under="openmpi")
+    with subprocess.Popen(command, env=env, cwd=ROOT, stdin=subprocess.DEVNULL) as job:
+        while job.poll() is None and not any("_segment." in name for name in box.names()):
+            time.sleep(0.0003)
+        assert job.poll() is None
+        job.kill()
+    assert box.leftovers(30) == []
+
+
+def test_only_new_segments_that_no_process_has_are_removed(tmp_path, monkeypatch):
+    monkeypatch.setattr(cleanup, "_FOLDER", str(tmp_path))
+    (tmp_path / "sm_segment.old").write_text("x")
+    time.sleep(0.05)
+    since = time.time() - 0.02
+    for name in ("sm_segment.unused", "vader_segment.unused", "sm_segment.mapped", "other"):
+        (tmp_path / name).write_text("x")
+    (tmp_path / "sm_segment.empty").touch()
+    with open(tmp_path / "sm_segment.mapped", "r+b") as file, mmap.mmap(file.fileno(), 1):
+        file.close()
+        cleanup.remove_unused_segments(since)
+    assert sorted(os.listdir(tmp_path)) == [
+        "other",
+        "sm_segment.empty",
+        "sm_segment.mapped",
+        "sm_segment.old",
+    ]
 
 
 @pytest.mark.slow
