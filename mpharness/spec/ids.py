@@ -14,6 +14,7 @@ from mpharness.spec.mixing import read_pool
 from mpharness.spec.ops import op_named, takes_scalar
 from mpharness.spec.programs import RACES, program_case, steps_of
 from mpharness.spec.scenarios import SCENARIOS
+from mpharness.spec.text import unquoted
 from mpharness.spec.topologies import TOPOLOGIES
 
 MOST_TIMES = 100_000
@@ -69,7 +70,7 @@ def parse_id(text: str) -> Case:
         bool(match["scalar"]),
         look_up("scenario", match["scenario"] or "plain", SCENARIOS).name,
         int(match["times"] or 0),
-        tuple((name, _unquoted(value)) for name, value in settings),
+        tuple((name, unquoted(value)) for name, value in settings),
         pool,
         match["program"] or "",
         parts=_key("kind of parts", match["parts"], PARTS),
@@ -86,12 +87,6 @@ def parse_id(text: str) -> Case:
     if case.program:
         raise UsageError(f"in the case id {text!r}, only the scenario {RACES} has steps")
     return case
-
-
-def _unquoted(value: str) -> str:
-    from urllib.parse import unquote  # Few ids have a setting, and every command would wait for this.
-
-    return unquote(value)
 
 
 def _key(what: str, word: str | None, table: Iterable[str]) -> str:

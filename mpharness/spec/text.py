@@ -63,3 +63,10 @@ def read_disabled(path: str | os.PathLike[str], what: str = "disable list") -> t
         if pattern:
             entries.append((pattern, reason or f"matches {pattern}"))
     return tuple(entries)
+
+
+def unquoted(text: str) -> str:
+    """Return a text with the `%XX` escapes of a URL decoded."""
+    from urllib.parse import unquote  # Few runs need it, and every command would wait for this.
+
+    return unquote(text)

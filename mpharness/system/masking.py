@@ -12,6 +12,8 @@ from dataclasses import fields, replace
 from functools import lru_cache
 from typing import Any, TypeVar, cast
 
+from mpharness.spec.text import unquoted
+
 T = TypeVar("T")
 
 MASK = "***"
@@ -172,22 +174,16 @@ def _secrets_in(name: str, value: str) -> Iterator[str]:
         surely = _SECRET_FIELD.fullmatch(option or field)
         perhaps = is_secret(option or field) and not _ORDINARY_WORD.fullmatch(content)
         if (surely or perhaps) and not content.startswith(("/", "-", "$")):
-            yield from (content, _unquoted(content))
+            yield from (content, unquoted(content))
     if "@" in value:
         yield from _LONE_LOGIN.findall(value)
         for login, password in _LOGIN_IN_VALUE.findall(value):
-            yield from (login, password, _unquoted(password))
-
-
-def _unquoted(secret: str) -> str:
-    from urllib.parse import unquote  # A process with no secret starts sooner without it.
-
-    return unquote(secret)
+            yield from (login, password, unquoted(password))
 
 
 def _spellings(secret: str) -> set[str]:
     """Return a secret as it is, and as Python, JSON, a URL and a shell would quote it."""
-    from urllib.parse import quote
+    from urllib.parse import quote  # A process with no secret starts sooner without it.
 
     encoded = os.fsencode(secret)
     return {

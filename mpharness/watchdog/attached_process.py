@@ -21,9 +21,7 @@ from mpharness.watchdog.event_loop import EventLoop
 from mpharness.watchdog.hydra import Hydra
 from mpharness.watchdog.job_exit import JobExit, RecordSink, StderrSink
 from mpharness.watchdog.monitored import MonitoredProcess
-from mpharness.watchdog.monitored_progress import (
-    PrivateFiles,
-)
+from mpharness.watchdog.monitored_progress import PrivateFiles
 from mpharness.watchdog.watchdog import Watchdog
 
 _EXIT_SECONDS = 0.5
